@@ -1,0 +1,1 @@
+//! Distributed locks and idempotency on Redis.
