@@ -1,1 +1,26 @@
-//! Servers, proxies and processes for the tests.
+//! Real servers, a faulty network and worker processes, for the tests and benchmarks.
+//!
+//! Everything here blocks, panics on failure, and needs no runtime. What it starts ends when it is
+//! dropped, or when the test process dies.
+
+mod cluster;
+mod monitor;
+mod port;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+#[cfg(feature = "tls")]
+mod tls;
+mod wait;
+mod worker;
+
+pub use cluster::{Cluster, Migration};
+pub use monitor::{Command, Monitor};
+pub use proxy::{Fault, Proxy, Trap};
+pub use sentinel::Sentinel;
+pub use server::{NO_GRACE, Server, ServerBuilder};
+#[cfg(feature = "tls")]
+pub use tls::Certificates;
+pub use wait::{PATIENCE, block_on, eventually, eventually_async, in_time, wait_for};
+pub use worker::{Role, Worker, read_line};

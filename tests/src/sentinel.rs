@@ -1,0 +1,171 @@
+//! A primary and two replicas, watched by three sentinels.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::port::Port;
+use crate::server::{PROBE_KEY, addresses};
+use crate::{NO_GRACE, PATIENCE, Server, ServerBuilder, eventually, wait_for};
+
+/// A Sentinel deployment.
+pub struct Sentinel {
+    sentinels: Vec<Server>,
+    servers: Vec<Server>,
+}
+
+impl Sentinel {
+    /// The name under which the sentinels know the primary.
+    pub const NAME: &str = "main";
+
+    /// Starts a deployment that replaces a primary after one second of silence.
+    pub fn start() -> Self {
+        Self::start_with(Server::builder(), Server::builder(), Duration::from_secs(1))
+    }
+
+    /// Starts a deployment that a busy machine does not cause to fail over.
+    pub fn steady() -> Self {
+        Self::start_with(Server::builder(), Server::builder(), PATIENCE)
+    }
+
+    /// Starts a deployment with these settings for the data servers and for the sentinels.
+    pub fn start_with(
+        servers: ServerBuilder,
+        sentinels: ServerBuilder,
+        down_after: Duration,
+    ) -> Self {
+        let name = Self::NAME;
+        let servers = servers.start_with_replicas(2);
+        let mut common = sentinels
+            .config(format!(
+                "sentinel monitor {name} 127.0.0.1 {} 2",
+                servers[0].port()
+            ))
+            .config(format!(
+                "sentinel down-after-milliseconds {name} {}",
+                down_after.as_millis()
+            ))
+            .config(format!("sentinel failover-timeout {name} 3000"))
+            .config(format!("sentinel parallel-syncs {name} 2"));
+        if let Some(password) = servers[0].password() {
+            common = common.config(format!("sentinel auth-pass {name} {password:?}"));
+        }
+
+        // Telling the sentinels of each other saves the seconds that discovery takes.
+        let ports = [(); 3].map(|()| Port::claim());
+        let numbers = ports.each_ref().map(|port| port.number);
+        let start = |port: Port| {
+            let introductions = numbers.map(|number| match number == port.number {
+                true => format!("sentinel myid {number:040}"),
+                false => format!("sentinel known-sentinel {name} 127.0.0.1 {number} {number:040}"),
+            });
+            common
+                .clone()
+                .config(introductions.join("\n"))
+                .start_on(port, &["--sentinel"])
+        };
+        let deployment = Self {
+            sentinels: ports.map(start).into(),
+            servers,
+        };
+        deployment.settle();
+        deployment
+    }
+
+    /// The URL, with no restart grace.
+    pub fn url(&self) -> String {
+        self.url_with(NO_GRACE)
+    }
+
+    /// The URL, with no options.
+    pub fn bare_url(&self) -> String {
+        self.url_with("")
+    }
+
+    /// The URL with a query such as `"?replicas=2"`.
+    pub fn url_with(&self, query: &str) -> String {
+        let scheme = self.sentinels[0].scheme();
+        format!(
+            "{scheme}-sentinel://{}/0{query}#{}",
+            addresses(&self.sentinels),
+            Self::NAME
+        )
+    }
+
+    /// The three data servers, whatever their roles are now.
+    pub fn servers(&self) -> &[Server] {
+        &self.servers
+    }
+
+    /// The three sentinels.
+    pub fn sentinels(&self) -> &[Server] {
+        &self.sentinels
+    }
+
+    /// The primary. Waits until the sentinels that are awake agree on one that is awake too.
+    pub fn primary(&self) -> &Server {
+        wait_for("the sentinels agree on a primary", || {
+            let mut votes = self.awake_sentinels().map(|sentinel| {
+                let address =
+                    sentinel.try_query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::NAME]);
+                address.ok().map(|(_, port): (String, u16)| port)
+            });
+            let port = votes.next()??;
+            let primary = self.servers.iter().find(|server| server.port() == port)?;
+            (votes.all(|vote| vote == Some(port)) && primary.is_primary()).then_some(primary)
+        })
+    }
+
+    /// The data servers other than the primary.
+    pub fn replicas(&self) -> Vec<&Server> {
+        let primary = self.primary().port();
+        self.servers
+            .iter()
+            .filter(|server| server.port() != primary)
+            .collect()
+    }
+
+    /// Has a sentinel promote a replica, and returns it. The old primary is demoted seconds later.
+    pub fn failover(&self) -> &Server {
+        let old = self.primary().port();
+        wait_for("a replica is promoted", || {
+            let sentinel = self.awake_sentinels().next()?;
+            sentinel
+                .try_query::<()>(&["SENTINEL", "FAILOVER", Self::NAME])
+                .ok()?;
+            eventually("the failover ends", || {
+                let state: HashMap<String, String> =
+                    sentinel.query(&["SENTINEL", "MASTER", Self::NAME]);
+                !state["flags"].contains("failover_in_progress")
+            });
+            Some(self.primary()).filter(|primary| primary.port() != old)
+        })
+    }
+
+    /// Waits until every server that is awake follows the primary, and the sentinels know them all.
+    pub fn settle(&self) {
+        let replicas = self
+            .servers
+            .iter()
+            .filter(|server| server.is_awake())
+            .count()
+            - 1;
+        eventually("the replicas follow the primary", || {
+            self.primary().count("connected_slaves") >= replicas as u64
+        });
+        self.primary().await_replicas(replicas as u64, PROBE_KEY);
+        for sentinel in self.awake_sentinels() {
+            eventually("the sentinel sees the replicas", || {
+                let seen: Vec<HashMap<String, String>> =
+                    sentinel.query(&["SENTINEL", "REPLICAS", Self::NAME]);
+                let healthy = seen
+                    .iter()
+                    .filter(|it| it["flags"] == "slave" && it["master-link-status"] == "ok");
+                healthy.count() >= replicas
+            });
+        }
+    }
+
+    fn awake_sentinels(&self) -> impl Iterator<Item = &Server> {
+        self.sentinels.iter().filter(|sentinel| sentinel.is_awake())
+    }
+}
