@@ -1,0 +1,34 @@
+//! Which keys are valid, and how the prefix is put on.
+
+use std::sync::Arc;
+
+use crate::store::slot;
+use crate::{Error, ErrorKind};
+
+pub(crate) const MAX_KEY_BYTES: usize = 4096;
+
+/// A key as the store sees it, prefix included.
+pub(crate) type Key = Arc<str>;
+
+pub(crate) fn prefixed(prefix: &str, key: &str) -> Result<Key, Error> {
+    let invalid = |message: String| Err(Error::new(ErrorKind::InvalidKey, message));
+    if key.is_empty() {
+        return invalid("the key is empty; check the value that it is made from".into());
+    }
+    if key.len() > MAX_KEY_BYTES {
+        return invalid(format!(
+            "the key has {} bytes, and the limit is {MAX_KEY_BYTES}; use an id or a hash instead",
+            key.len()
+        ));
+    }
+    let full: Key = match prefix {
+        "" => key.into(),
+        _ => [prefix, key].concat().into(),
+    };
+    if slot::is_helper(&full) {
+        return invalid(format!(
+            "the key {key:?} ends like one of fnlock's own helper keys; choose another"
+        ));
+    }
+    Ok(full)
+}

@@ -1,0 +1,123 @@
+//! Asking Sentinels which server is the primary.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{AsyncConnectionConfig, RedisConnectionInfo, from_redis_value_ref};
+use tokio::time::{Instant, timeout_at};
+
+use super::dial::{Address, Dialer};
+use super::failure;
+use crate::{Error, ErrorKind};
+
+/// How long the other Sentinels get, once one has answered.
+const STRAGGLERS: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) struct Sentinels {
+    pub(super) addresses: Vec<Address>,
+    pub(super) master: String,
+    pub(super) credentials: RedisConnectionInfo,
+    /// Rises with each failover.
+    pub(super) epoch: u64,
+}
+
+impl Sentinels {
+    /// The primary of the latest failover that any Sentinel knows of.
+    pub(super) async fn primary(&mut self, dialer: &Dialer) -> Result<Address, Error> {
+        let mut asks: FuturesUnordered<_> = self
+            .addresses
+            .iter()
+            .map(|address| self.ask(dialer, address))
+            .collect();
+        let mut until = Instant::now() + dialer.limit * 2;
+        let (mut answers, mut error) = (Vec::new(), Error::no_answer());
+        while let Ok(Some(answer)) = timeout_at(until, asks.next()).await {
+            match answer {
+                Ok(answer) => {
+                    answers.push(answer);
+                    until = until.min(Instant::now() + STRAGGLERS);
+                }
+                Err(failure) if error.is_retryable() => error = failure,
+                Err(_) => {}
+            }
+        }
+        drop(asks);
+        // A Sentinel that is cut off still names the old primary. Only all of them together can
+        // take the epoch back, as they do when they are set up anew.
+        let floor = if answers.len() == self.addresses.len() {
+            0
+        } else {
+            self.epoch
+        };
+        let (epoch, primary) = answers
+            .into_iter()
+            .max()
+            .filter(|(epoch, _)| *epoch >= floor)
+            .ok_or(error)?;
+        self.epoch = epoch;
+        Ok(primary)
+    }
+
+    /// Tries the Sentinels' own credentials, or none, and then those of the servers.
+    async fn ask(&self, servers: &Dialer, address: &Address) -> Result<(u64, Address), Error> {
+        let with = |credentials: RedisConnectionInfo, config| Dialer {
+            template: servers.template.clone().set_redis_settings(credentials),
+            config,
+            limit: servers.limit,
+        };
+        match self
+            .ask_with(
+                with(self.credentials.clone(), AsyncConnectionConfig::new()),
+                address,
+            )
+            .await
+        {
+            Err(error)
+                if error.kind() == ErrorKind::Config && self.credentials.password().is_none() =>
+            {
+                let credentials = servers.template.redis_settings().clone().set_db(0);
+                self.ask_with(with(credentials, servers.config.clone()), address)
+                    .await
+                    .map_err(|_| error)
+            }
+            answer => answer,
+        }
+    }
+
+    async fn ask_with(&self, dialer: Dialer, address: &Address) -> Result<(u64, Address), Error> {
+        let master = &self.master;
+        let mut question = redis::pipe();
+        question.cmd("SENTINEL").arg("MASTER").arg(master);
+        // During a failover this has the new primary, while the reply above still has the old.
+        question
+            .cmd("SENTINEL")
+            .arg("GET-MASTER-ADDR-BY-NAME")
+            .arg(master);
+        let replies = dialer.dial(address).await?.request(question).await?;
+        if let Some(text) = replies.iter().find_map(failure::error_text) {
+            return Err(Error::config(if text.starts_with("NOAUTH") {
+                format!(
+                    "the Sentinel at {address} needs a password; add `?sentinel_password=` to the URL"
+                )
+            } else {
+                format!(
+                    "{address} is not a Sentinel that knows the master {master:?} ({text}); check the URL"
+                )
+            }));
+        }
+        let read = || {
+            let state: HashMap<String, String> = from_redis_value_ref(replies.first()?).ok()?;
+            let (host, port) = from_redis_value_ref(replies.get(1)?).ok()?;
+            Some((
+                state.get("config-epoch")?.parse().ok()?,
+                Address { host, port },
+            ))
+        };
+        read().ok_or_else(|| {
+            Error::unavailable(format!("the Sentinel at {address} named no primary"))
+        })
+    }
+}

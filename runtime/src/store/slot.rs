@@ -1,0 +1,99 @@
+//! Cluster slots, and the names of helper keys, which must share their lock's slot.
+
+use std::sync::LazyLock;
+
+use crc16::{State, XMODEM};
+
+const SLOTS: u16 = 16384;
+const MARK: &str = "~fnlock:";
+const TAIL: usize = 4;
+
+/// The keys that are kept beside a lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Helper {
+    Queue,
+    Fence,
+}
+
+/// For each slot, the first four lower-case letters that hash to it.
+static TAILS: LazyLock<Vec<[u8; TAIL]>> = LazyLock::new(|| {
+    let mut tails = vec![[0; TAIL]; usize::from(SLOTS)];
+    for number in (0..26_u32.pow(4)).rev() {
+        let tail = [26 * 26 * 26, 26 * 26, 26, 1].map(|place| b'a' + (number / place % 26) as u8);
+        tails[usize::from(hash(&tail))] = tail;
+    }
+    tails
+});
+
+fn hash(bytes: &[u8]) -> u16 {
+    State::<XMODEM>::calculate(bytes) % SLOTS
+}
+
+fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    (!tag.is_empty()).then_some(tag)
+}
+
+pub(crate) fn slot(key: &str) -> u16 {
+    hash(hash_tag(key).unwrap_or(key).as_bytes())
+}
+
+/// Writes `<key>~fnlock:<kind>:<four letters>` over `name`.
+///
+/// Wrapping the key in braces would fail for keys that have braces of their own, and would move
+/// the helper out from under the user's prefix. Instead the letters steer the hash: this CRC is
+/// linear, so the ending that is needed is the one whose own hash makes up the difference.
+pub(crate) fn helper(key: &str, kind: Helper, name: &mut Vec<u8>) {
+    name.clear();
+    name.extend(key.as_bytes());
+    name.extend(MARK.as_bytes());
+    name.extend(match kind {
+        Helper::Queue => b"q:",
+        Helper::Fence => b"f:",
+    });
+    let tail_start = name.len();
+    name.extend([0; TAIL]);
+    let difference = match hash_tag(key) {
+        Some(_) => 0,
+        None => hash(name) ^ hash(key.as_bytes()),
+    };
+    name[tail_start..].copy_from_slice(&TAILS[usize::from(difference)]);
+}
+
+pub(crate) fn is_helper(key: &str) -> bool {
+    match key.as_bytes() {
+        [rest @ .., b'q' | b'f', b':', _, _, _, _] => rest.ends_with(MARK.as_bytes()),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tail() {
+        for (slot, tail) in TAILS.iter().enumerate() {
+            assert!(tail.iter().all(u8::is_ascii_lowercase), "slot {slot}");
+        }
+    }
+
+    #[test]
+    fn a_helper_shares_the_slot_of_any_key() {
+        assert_eq!(slot("123456789"), 0x31C3);
+        let mut name = Vec::new();
+        for shape in [
+            "#", "{#}a", "a{#", "#}", "{}#", "}#{", "{{#}}", "{}{#}", "é#",
+        ] {
+            for number in 0..500 {
+                let key = shape.replace('#', &number.to_string());
+                for kind in [Helper::Queue, Helper::Fence] {
+                    helper(&key, kind, &mut name);
+                    let name = str::from_utf8(&name).unwrap();
+                    assert_eq!(slot(name), slot(&key), "{name}");
+                    assert!(name.starts_with(&key) && is_helper(name) && !is_helper(&key));
+                }
+            }
+        }
+    }
+}
