@@ -1,0 +1,327 @@
+//! All the claims of one `Locks`, as a state machine that does no I/O and reads no clock.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Effects;
+use super::claim::{Claim, Core, Stage, Step};
+use super::close::Parting;
+use super::contend::Contending;
+use super::hold::Holding;
+use super::line::{Call, Lines, Seat};
+use super::terms::Terms;
+use super::ticket::{Ending, Loss, Standing, Ticket};
+use crate::clock::Time;
+use crate::key::Key;
+use crate::store::{Answer, Id, Reply, Token};
+
+/// How often a quiet store is checked while locks are held. Well under the restart grace, so that
+/// holders learn of a loss before anyone else is granted.
+const WATCH: Duration = Duration::from_millis(500);
+
+pub(super) struct Machine {
+    claims: BTreeMap<Id, Box<Claim>>,
+    lines: Lines,
+    alarms: BTreeSet<(Time, Id)>,
+    holding: usize,
+    next_watch: Time,
+    timeout: Duration,
+    grace_until: Time,
+    pub(super) effects: Effects,
+}
+
+impl Machine {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self {
+            claims: BTreeMap::new(),
+            lines: Lines::default(),
+            alarms: BTreeSet::new(),
+            holding: 0,
+            next_watch: Time::NEVER,
+            timeout,
+            grace_until: Time::ZERO,
+            effects: Effects::default(),
+        }
+    }
+
+    fn step(&mut self, now: Time) -> Step<'_> {
+        Step {
+            now,
+            timeout: self.timeout,
+            grace_until: self.grace_until,
+            effects: &mut self.effects,
+        }
+    }
+
+    pub(super) fn open(
+        &mut self,
+        ticket: Arc<Ticket>,
+        token: Token,
+        terms: Terms,
+        wait: Duration,
+        now: Time,
+    ) {
+        let id = ticket.id;
+        let seated = self.lines.enter(&ticket, &terms);
+        let core = Core {
+            ticket,
+            token,
+            terms,
+            in_flight: false,
+            may_queue: false,
+            trace_until: Time::ZERO,
+        };
+        let mut step = self.step(now);
+        let seat = match seated {
+            Ok(seat) => seat,
+            Err(error) => return core.tell(Standing::Refused(error), &mut step),
+        };
+        let mut contending = Contending::new(wait, &step);
+        if seat == Seat::Asking {
+            contending.admit(false, &step);
+        }
+        let stage = Stage::Contending(contending);
+        self.claims.insert(
+            id,
+            Box::new(Claim {
+                core,
+                stage,
+                seat,
+                alarm: Time::NEVER,
+            }),
+        );
+        self.drive(id, now, |_, _| {});
+    }
+
+    pub(super) fn close(&mut self, ticket: &Ticket, parting: Parting, now: Time) {
+        let heir = self.lines.first_waiter(ticket);
+        let releases = matches!(parting, Parting::Release);
+        if !(releases && heir.is_some_and(|heir| self.pass(ticket.id, heir, now))) {
+            self.drive(ticket.id, now, |claim, step| {
+                claim.close(parting, heir.is_some(), step)
+            });
+        }
+    }
+
+    /// Gives a holder's token to the first local waiter, if this process's turn is not over.
+    fn pass(&mut self, from: Id, to: Id, now: Time) -> bool {
+        let (Some(giver), Some(heir)) = (self.claims.get(&from), self.claims.get(&to)) else {
+            return false;
+        };
+        let Stage::Holding(holding) = &giver.stage else {
+            return false;
+        };
+        if !giver.core.terms.passes_to(&heir.core.terms) || !holding.can_pass(&giver.core, now) {
+            return false;
+        }
+        let (holding, token, trace_until) =
+            (holding.clone(), giver.core.token, giver.core.trace_until);
+        // The giver's lease ends before the heir's begins. Its seat stays filled until after, so
+        // that the line admits nobody in between.
+        giver
+            .core
+            .ticket
+            .update(|standing| *standing = Standing::Closing);
+        self.drive(to, now, |heir, step| {
+            heir.core.token = token;
+            heir.core.trace_until = trace_until;
+            heir.stage = holding.passed_to(&heir.core, step);
+        });
+        self.drive(from, now, |giver, step| {
+            giver.core.tell(Standing::Closed(Ending::Clean), step);
+            giver.stage = Stage::Finished;
+        });
+        true
+    }
+
+    /// Starts `max_hold` and `min_hold` on a key that was taken as one of several, or re-entered.
+    pub(super) fn begin(&mut self, ticket: &Ticket, min_hold: Duration, now: Time) {
+        self.change_hold(ticket.id, now, |holding, _, _| holding.begin(now));
+        if ticket.outer.is_some() && !min_hold.is_zero() {
+            self.change_hold(ticket.root().id, now, |root, _, _| {
+                root.keep_at_least(now + min_hold)
+            });
+        }
+    }
+
+    pub(super) fn want_fence(&mut self, id: Id, floor: u64, now: Time) {
+        self.change_hold(id, now, |holding, core, step| {
+            holding.want_fence(floor, core, step)
+        });
+    }
+
+    pub(super) fn reply(&mut self, reply: Reply, now: Time) {
+        match &reply.answer {
+            Answer::Grace(left) => self.grace_until = self.grace_until.max(now + *left),
+            Answer::Record(body) => self.share_record(reply.id, &body.clone(), now),
+            _ => {}
+        }
+        self.drive(reply.id, now, |claim, step| claim.hear(reply, step));
+    }
+
+    /// Answers the local duplicates that queue behind `id` without a round trip each.
+    fn share_record(&mut self, id: Id, body: &Arc<[u8]>, now: Time) {
+        while let Some(waiter) = self
+            .claims
+            .get(&id)
+            .and_then(|claim| self.lines.first_waiter(&claim.core.ticket))
+            && self
+                .claims
+                .get(&waiter)
+                .is_some_and(|claim| claim.core.terms.for_record)
+        {
+            self.drive(waiter, now, |claim, step| {
+                claim.stage =
+                    Contending::leave(Standing::Recorded(body.clone()), &claim.core, step);
+            });
+        }
+    }
+
+    pub(super) fn offer(&mut self, id: Id, handed: bool, now: Time) {
+        self.drive(id, now, |claim, _| {
+            if let Stage::Contending(contending) = &mut claim.stage {
+                contending.offer(handed);
+            }
+        });
+    }
+
+    /// Has every claim ask the store at once, because it may have lost data.
+    pub(super) fn recheck(&mut self, now: Time) {
+        for id in self.claims.keys().copied().collect::<Vec<_>>() {
+            self.drive(id, now, |claim, _| claim.hurry(now));
+        }
+    }
+
+    /// Tells local holders of `tokens` that their lock is being released by force.
+    pub(super) fn revoke(&mut self, tokens: &HashSet<Token>, now: Time) {
+        let holders = self
+            .claims
+            .iter()
+            .filter(|(_, claim)| tokens.contains(&claim.core.token));
+        for id in holders.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.drive(id, now, |claim, step| {
+                if let Stage::Holding(holding) = &claim.stage {
+                    claim.stage = holding.lose(Loss::Taken, &claim.core, step);
+                }
+            });
+        }
+    }
+
+    pub(super) fn tick(&mut self, now: Time) {
+        while let Some(&(alarm, id)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
+            self.alarms.remove(&(alarm, id));
+            self.drive(id, now, |claim, _| claim.alarm = Time::NEVER);
+        }
+        if now >= self.next_watch {
+            self.effects.watch = self.holding > 0;
+            self.next_watch = if self.holding > 0 {
+                now + WATCH
+            } else {
+                Time::NEVER
+            };
+        }
+    }
+
+    pub(super) fn next_tick(&self) -> Time {
+        self.alarms
+            .first()
+            .map_or(Time::NEVER, |(alarm, _)| *alarm)
+            .min(self.next_watch)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.claims.is_empty()
+    }
+
+    /// Whether a claim older than `id` has a release or a record pending.
+    pub(super) fn is_closing_before(&self, id: Id) -> bool {
+        self.claims
+            .range(..id)
+            .any(|(_, claim)| matches!(claim.stage, Stage::Closing(_)))
+    }
+
+    pub(super) fn live_tokens(&self) -> HashSet<Token> {
+        let live = self
+            .claims
+            .values()
+            .filter(|claim| matches!(claim.stage, Stage::Holding(_) | Stage::Contending(_)));
+        live.map(|claim| claim.core.token).collect()
+    }
+
+    pub(super) fn local_waiters(&self, key: &Key) -> usize {
+        self.lines.waiters(key)
+    }
+
+    #[cfg(test)]
+    pub(super) fn has_nothing_left(&self) -> bool {
+        self.is_idle() && self.lines.is_empty() && self.alarms.is_empty() && self.holding == 0
+    }
+
+    fn change_hold(&mut self, id: Id, now: Time, change: impl FnOnce(&mut Holding, &Core, &Step)) {
+        self.drive(id, now, |claim, step| {
+            if let Stage::Holding(holding) = &mut claim.stage {
+                change(holding, &claim.core, step);
+            }
+        });
+    }
+
+    /// Changes one claim, and then carries out all that its line decides as a result.
+    fn drive(&mut self, id: Id, now: Time, change: impl FnOnce(&mut Claim, &mut Step)) {
+        let mut next = self.apply(id, now, change);
+        while let Some((id, call)) = next {
+            next = self.apply(id, now, |claim, step| match (call, &mut claim.stage) {
+                (Call::Admit { waited }, Stage::Contending(contending)) => {
+                    contending.admit(waited, step)
+                }
+                (Call::Refuse(error), stage) => {
+                    *stage = Contending::leave(Standing::Refused(error), &claim.core, step);
+                }
+                (Call::Admit { .. }, _) => {}
+            });
+        }
+    }
+
+    /// Changes one claim, lets it act, and brings its timer and its seat up to date.
+    fn apply(
+        &mut self,
+        id: Id,
+        now: Time,
+        change: impl FnOnce(&mut Claim, &mut Step),
+    ) -> Option<(Id, Call)> {
+        let claim = self.claims.get_mut(&id)?;
+        let mut step = Step {
+            now,
+            timeout: self.timeout,
+            grace_until: self.grace_until,
+            effects: &mut self.effects,
+        };
+        change(claim, &mut step);
+        let due = claim.advance(&mut step);
+        let finished = matches!(claim.stage, Stage::Finished);
+        if (finished || due < claim.alarm) && claim.alarm != Time::NEVER {
+            self.alarms.remove(&(claim.alarm, id));
+        }
+        if due < claim.alarm {
+            self.alarms.insert((due, id));
+            claim.alarm = due;
+        }
+        let (from, to) = (claim.seat, claim.wanted_seat());
+        let mut next = None;
+        if from != to && from != Seat::Outside {
+            claim.seat = to;
+            next = self
+                .lines
+                .reseat(&claim.core.ticket, &claim.core.terms, from, to);
+            self.holding = self.holding + usize::from(to == Seat::Holding)
+                - usize::from(from == Seat::Holding);
+            if to == Seat::Holding {
+                self.next_watch = self.next_watch.min(now + WATCH);
+            }
+        }
+        if finished {
+            self.claims.remove(&id);
+        }
+        next
+    }
+}

@@ -1,0 +1,1 @@
+//! Seeded runs of several engines against a model store.
