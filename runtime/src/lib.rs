@@ -1,1 +1,57 @@
-//! Distributed locks and idempotency on Redis.
+//! Distributed locks and idempotency on Redis, as one attribute on a function.
+//!
+//! The attributes call [`Locks`], which can also be used directly:
+//!
+//! ```
+//! # fn main() -> Result<(), fnlock::Error> {
+//! use fnlock::{ErrorKind, Locks};
+//!
+//! let locks = Locks::memory();
+//! let guard = locks.lock("order:42").blocking()?;
+//! let refused = locks.lock("order:42").blocking().unwrap_err();
+//! assert_eq!(refused.kind(), ErrorKind::Busy);
+//! guard.release_blocking()
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! | feature | default | adds |
+//! | --- | --- | --- |
+//! | `sentinel` | yes | `redis-sentinel://` URLs |
+//! | `cluster` | yes | `redis-cluster://` URLs, and plain URLs of cluster nodes |
+//! | `tls` | no | `rediss://` URLs, with rustls |
+//! | `axum`, `actix-web` | no | [`Error`] as an HTTP response |
+//! | `metrics` | no | wait time, hold time, outcomes and locks held, through the `metrics` crate |
+
+#![warn(missing_docs)]
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod builder;
+mod clock;
+mod current;
+mod engine;
+mod error;
+mod idempotent;
+mod key;
+mod lock;
+mod locks;
+mod observe;
+mod operator;
+mod simulator;
+mod store;
+mod sync;
+
+/// The `redis` crate that [`Builder`] takes a client and its settings from.
+pub use redis;
+
+pub use crate::builder::Builder;
+pub use crate::error::{Error, ErrorKind};
+pub use crate::idempotent::{IdempotentRequest, Outcome};
+pub use crate::lock::{Guard, Lease, LockRequest, OnLost};
+pub use crate::locks::Locks;
+pub use crate::operator::{Holder, Status};
+pub use crate::simulator::Simulator;

@@ -1,0 +1,132 @@
+//! The owner of a held lock.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::Lease;
+use crate::Error;
+use crate::clock::Time;
+use crate::engine::{Ending, Parting, Standing};
+use crate::observe::{self, Meter};
+
+/// A held lock, which is renewed until the guard is released or dropped. It has the methods of
+/// [`Lease`].
+///
+/// Dropping it releases the lock in the background. [`release`](Self::release) also waits for
+/// that, and tells whether the lock was held all along.
+#[must_use = "dropping a guard releases the lock"]
+pub struct Guard {
+    pub(super) lease: Lease,
+    pub(super) meter: Meter,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy)]
+enum OnDrop {
+    Release,
+    Abandon,
+    Nothing,
+}
+
+impl Guard {
+    pub(super) fn new(lease: Lease, mut meter: Meter) -> Self {
+        meter.granted();
+        Self {
+            lease,
+            meter,
+            on_drop: OnDrop::Release,
+        }
+    }
+
+    /// Releases the lock, and waits until Redis has done so or the time limit is up. In the second
+    /// case the release is retried in the background, and the result is still `Ok`.
+    ///
+    /// # Errors
+    ///
+    /// `Lost` if the lock had ended before this call.
+    pub async fn release(self) -> Result<(), Error> {
+        self.part(Parting::Release).await
+    }
+
+    /// [`release`](Self::release) for plain code.
+    ///
+    /// # Errors
+    ///
+    /// As for `release`.
+    pub fn release_blocking(self) -> Result<(), Error> {
+        pollster::block_on(self.release())
+    }
+
+    /// From now on, a drop leaves the key to expire.
+    pub(crate) fn abandon_on_drop(&mut self) {
+        self.on_drop = OnDrop::Abandon;
+    }
+
+    pub(crate) async fn part(mut self, parting: Parting) -> Result<(), Error> {
+        let lease = &self.lease;
+        // The engine knows each claim's own lease, but not that of the hold that it re-entered.
+        let mut result = lease.tickets.iter().try_for_each(|ticket| {
+            let loss = ticket
+                .outer
+                .as_ref()
+                .and_then(|outer| outer.chain_loss(Time::now()));
+            loss.map_or(Ok(()), |loss| Err(lease.about(ticket, loss.into())))
+        });
+        self.on_drop = OnDrop::Nothing;
+        lease.locks.engine().close(&lease.tickets, &parting);
+        for ticket in lease.tickets.iter() {
+            let ending = ticket.until(|standing| match standing {
+                Standing::Closed(ending) => Some(ending.clone()),
+                _ => None,
+            });
+            match ending.await {
+                Ending::Clean => {}
+                Ending::Unconfirmed(error) => {
+                    let what = if matches!(parting, Parting::Record { .. }) {
+                        "record"
+                    } else {
+                        "release"
+                    };
+                    observe::unconfirmed(&ticket.key, what, &error);
+                }
+                Ending::Lost(loss) => result = result.and(Err(lease.about(ticket, loss.into()))),
+            }
+        }
+        match &result {
+            Ok(()) => self.meter.released(),
+            Err(error) => self.meter.failed(error),
+        }
+        result
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let parting = match self.on_drop {
+            OnDrop::Release => Parting::Release,
+            OnDrop::Abandon => Parting::Abandon,
+            OnDrop::Nothing => return,
+        };
+        if let Err(error) = self.lease.check() {
+            self.meter.failed(&error);
+        }
+        self.lease
+            .locks
+            .engine()
+            .close(&self.lease.tickets, &parting);
+    }
+}
+
+impl Deref for Guard {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.lease).finish()
+    }
+}

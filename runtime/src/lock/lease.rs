@@ -1,0 +1,145 @@
+//! A holder's view of its lock.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::few::Few;
+use crate::clock::Time;
+use crate::engine::{Fence, Loss, Standing, Ticket};
+use crate::{Error, Locks};
+
+/// A view of a held lock. It does not keep the lock: once that is released, it reads as lost.
+#[derive(Clone)]
+pub struct Lease {
+    pub(super) locks: Locks,
+    /// In order of key.
+    pub(super) tickets: Few<Arc<Ticket>>,
+}
+
+impl Lease {
+    /// The key, without the prefix. Of several, the first in byte order.
+    #[must_use]
+    pub fn key(&self) -> &str {
+        self.tickets
+            .first()
+            .map_or("", |ticket| self.locks.unprefixed(&ticket.key))
+    }
+
+    /// Whether the lock is still held, by this process's own clock and what Redis last said. It
+    /// makes no request. Once false, it stays false.
+    #[must_use]
+    pub fn is_held(&self) -> bool {
+        self.check().is_ok()
+    }
+
+    /// Waits until the lock is lost or released.
+    pub async fn lost(&self) {
+        async fn ended(ticket: &Ticket) {
+            ticket.until(|standing| standing.loss(Time::now())).await;
+        }
+
+        match &*self.tickets {
+            [only] if only.outer.is_none() => ended(only).await,
+            tickets => {
+                let mut ends = FuturesUnordered::new();
+                for ticket in tickets {
+                    for hold in ticket.chain() {
+                        ends.push(ended(hold));
+                    }
+                }
+                ends.next().await;
+            }
+        }
+    }
+
+    /// A number greater than that of every earlier holder of the key, or of any of the keys.
+    ///
+    /// Send it with each write, and have the resource refuse one lower than it has seen: that
+    /// stops a holder that was paused past its lease. The first call costs a round trip, and later
+    /// ones give the same number.
+    ///
+    /// # Errors
+    ///
+    /// `Lost` if the lock is no longer held; `Unavailable` or `Config`.
+    pub async fn fence(&self) -> Result<u64, Error> {
+        let (lowest, highest) = self.fences(0).await?;
+        if lowest < highest {
+            // Later holders of any one of the keys must go above it too.
+            self.fences(highest).await?;
+        }
+        self.check()?;
+        Ok(highest)
+    }
+
+    /// [`fence`](Self::fence) for plain code.
+    ///
+    /// # Errors
+    ///
+    /// As for `fence`.
+    pub fn fence_blocking(&self) -> Result<u64, Error> {
+        pollster::block_on(self.fence())
+    }
+
+    /// Gives each key a fence of at least `floor`, and returns the lowest and the highest.
+    async fn fences(&self, floor: u64) -> Result<(u64, u64), Error> {
+        self.check()?;
+        self.locks.engine().want_fence(&self.tickets, floor);
+        let (mut lowest, mut highest) = (u64::MAX, 0);
+        for ticket in self.tickets.iter() {
+            let drawn =
+                ticket
+                    .root()
+                    .until(|standing| match (standing.loss(Time::now()), standing) {
+                        (Some(loss), _) => Some(Err(loss.into())),
+                        (
+                            _,
+                            Standing::Held {
+                                fence: Fence::Drawn(fence),
+                                ..
+                            },
+                        ) => Some(Ok(*fence)),
+                        (
+                            _,
+                            Standing::Held {
+                                fence: Fence::Failed(error),
+                                ..
+                            },
+                        ) => Some(Err(error.clone())),
+                        _ => None,
+                    });
+            let fence = drawn.await.map_err(|error| self.about(ticket, error))?;
+            (lowest, highest) = (lowest.min(fence), highest.max(fence));
+        }
+        Ok((lowest, highest))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let now = Time::now();
+        self.tickets
+            .iter()
+            .try_for_each(|ticket| match ticket.chain_loss(now) {
+                Some(loss) => Err(self.about(ticket, loss.into())),
+                None => Ok(()),
+            })
+    }
+
+    pub(super) fn error(&self, loss: Loss) -> Error {
+        Error::from(loss).with_key(self.key())
+    }
+
+    pub(super) fn about(&self, ticket: &Ticket, error: Error) -> Error {
+        error.with_key(self.locks.unprefixed(&ticket.key))
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("key", &self.key())
+            .field("held", &self.is_held())
+            .finish()
+    }
+}

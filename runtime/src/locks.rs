@@ -1,0 +1,109 @@
+//! The handle that everything else starts from.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use crate::engine::Engine;
+use crate::key::{self, Key};
+use crate::store::memory::Memory;
+use crate::{Builder, Error, IdempotentRequest, LockRequest, observe};
+
+/// A client of one Redis deployment, or of a store in memory. Cheap to clone.
+///
+/// Each `Locks` has one background thread, which owns its connections and renews its locks, so
+/// make one and share it. It works from any async runtime, and from none.
+#[derive(Clone)]
+pub struct Locks(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) engine: Engine,
+    pub(crate) prefix: String,
+    pub(crate) max_result_size: usize,
+    pub(crate) memory: Option<Arc<Mutex<Memory>>>,
+}
+
+impl Locks {
+    /// Connects with default settings, and checks the server now.
+    ///
+    /// # Errors
+    ///
+    /// `Config` for a bad URL, wrong credentials or a server that evicts keys; `Unavailable` if
+    /// the server cannot be reached.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts from a URL, for settings other than the defaults. See [`Builder`] for the forms.
+    pub fn builder(url: impl AsRef<str>) -> Builder {
+        Builder::new(url.as_ref())
+    }
+
+    /// Locks that exclude only the users of this value and its clones: for tests and first steps.
+    #[must_use]
+    pub fn memory() -> Self {
+        Builder::memory()
+    }
+
+    /// Describes a lock on `key`. Await the request for a [`Guard`](crate::Guard), or
+    /// [`run`](LockRequest::run) a body under it.
+    pub fn lock(&self, key: impl AsRef<str>) -> LockRequest {
+        LockRequest::one(self, key.as_ref())
+    }
+
+    /// Describes one lock on up to 10,000 keys: all of them, or none. Order and repeats do not
+    /// matter, and two such requests never deadlock.
+    pub fn lock_all(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> LockRequest {
+        LockRequest::many(self, keys)
+    }
+
+    /// Describes work that must take effect once for `key`, however often it is asked for.
+    pub fn idempotent(&self, key: impl AsRef<str>) -> IdempotentRequest {
+        IdempotentRequest::new(self.lock(key))
+    }
+
+    /// Waits for the releases and records that are still pending, for at most the
+    /// [`timeout`](Builder::timeout). Call it before the process exits.
+    ///
+    /// Locks that are still held stay held, and this `Locks` stays usable.
+    pub async fn shutdown(&self) {
+        if !self.engine().flush().await {
+            observe::unflushed();
+        }
+    }
+
+    /// [`shutdown`](Self::shutdown) for plain code.
+    pub fn shutdown_blocking(&self) {
+        pollster::block_on(self.shutdown());
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    pub(crate) fn key(&self, key: &str) -> Result<Key, Error> {
+        self.engine().check()?;
+        key::prefixed(&self.0.prefix, key)
+    }
+
+    pub(crate) fn unprefixed<'k>(&self, key: &'k str) -> &'k str {
+        key.get(self.0.prefix.len()..).unwrap_or(key)
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let store = if self.0.memory.is_some() {
+            "memory"
+        } else {
+            "redis"
+        };
+        f.debug_struct("Locks")
+            .field("store", &store)
+            .field("prefix", &self.0.prefix)
+            .finish_non_exhaustive()
+    }
+}
