@@ -30,6 +30,9 @@
     warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+#[doc(hidden)]
+#[path = "attribute/mod.rs"]
+pub mod __private;
 mod builder;
 mod clock;
 mod current;
@@ -44,7 +47,13 @@ mod operator;
 mod simulator;
 mod store;
 mod sync;
+#[cfg(any(feature = "axum", feature = "actix-web"))]
+mod web;
 
+#[doc = include_str!("attribute/distributed_lock.md")]
+pub use fnlock_macros::distributed_lock;
+#[doc = include_str!("attribute/idempotent.md")]
+pub use fnlock_macros::idempotent;
 /// The `redis` crate that [`Builder`] takes a client and its settings from.
 pub use redis;
 

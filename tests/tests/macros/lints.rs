@@ -1,0 +1,84 @@
+//! The expansions add no warning, from rustc or from clippy at its strictest.
+#![deny(warnings, unused, clippy::pedantic, clippy::nursery)]
+#![deny(
+    unused_qualifications,
+    unused_results,
+    trivial_casts,
+    let_underscore_drop
+)]
+#![deny(
+    clippy::panic,
+    clippy::unwrap_used,
+    clippy::unreachable,
+    clippy::shadow_unrelated
+)]
+#![deny(
+    clippy::let_underscore_must_use,
+    clippy::allow_attributes_without_reason
+)]
+
+use std::time::Duration;
+
+use fnlock::{Error, Locks, distributed_lock, idempotent};
+
+struct Till {
+    locks: Locks,
+    name: String,
+}
+
+impl Till {
+    #[distributed_lock(key = "<self.name>:<id>", locks = self.locks, ttl = ttl, lease = lease)]
+    async fn open(
+        &self,
+        id: u8,
+        ttl: Duration,
+        _unused: String,
+        _: Vec<u8>,
+    ) -> Result<bool, Error> {
+        const ALWAYS: bool = true;
+        tokio::task::yield_now().await;
+        Ok(lease.is_held() == ALWAYS)
+    }
+
+    #[idempotent(key = "<id>", locks = &self.locks, fingerprint = &note, on_replay = |n| n + 1)]
+    async fn count(&self, id: u8, note: String) -> Result<usize, Error> {
+        Ok(note.len())
+    }
+}
+
+#[rustfmt::skip]
+#[distributed_lock(key = "one-line", or_else = |_| 0)]
+fn one_line(n: u8) -> u8 { n }
+
+#[distributed_lock(keys = ["unit"], or_else = drop, min_hold = "1h")]
+async fn unit(runs: &mut u8) {
+    *runs += 1;
+}
+
+#[distributed_lock(key = "diverging", permits = 2)]
+fn diverging(mut n: u8) -> Result<u8, Error> {
+    loop {
+        n += 1;
+        if n > 3 {
+            return Ok(n);
+        }
+    }
+}
+
+#[tokio::test]
+async fn functions_under_strict_lints_compile_and_run() -> Result<(), Error> {
+    let till = Till {
+        locks: Locks::memory(),
+        name: "till".to_owned(),
+    };
+    assert!(
+        till.open(1, Duration::from_secs(30), String::new(), Vec::new())
+            .await?
+    );
+    assert_eq!(till.count(1, "ab".to_owned()).await?, 2);
+    let mut runs = 0;
+    till.locks.scope(unit(&mut runs)).await;
+    let values = till.locks.scope_blocking(|| (one_line(1), diverging(0)));
+    assert_eq!((runs, values.0, values.1?), (1, 1, 4));
+    Ok(())
+}
