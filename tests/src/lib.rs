@@ -3,6 +3,7 @@
 //! Everything here blocks, panics on failure, and needs no runtime. What it starts ends when it is
 //! dropped, or when the test process dies.
 
+mod calls;
 mod cluster;
 mod monitor;
 mod port;
@@ -15,6 +16,7 @@ mod tls;
 mod wait;
 mod worker;
 
+pub use calls::{LONG, SHORT, fails_with, until_waiters};
 pub use cluster::{Cluster, Migration};
 pub use monitor::{Command, Monitor};
 pub use proxy::{Fault, Proxy, Trap};
@@ -22,5 +24,5 @@ pub use sentinel::Sentinel;
 pub use server::{NO_GRACE, Server, ServerBuilder};
 #[cfg(feature = "tls")]
 pub use tls::Certificates;
-pub use wait::{PATIENCE, block_on, eventually, eventually_async, in_time, wait_for};
+pub use wait::{PATIENCE, begin, block_on, eventually, eventually_async, in_time, wait_for};
 pub use worker::{Role, Worker, read_line};

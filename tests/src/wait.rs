@@ -1,5 +1,7 @@
 //! Waiting for events, with one generous limit.
 
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen. Only a failing test waits it out.
@@ -48,4 +50,15 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
         .enable_all()
         .build();
     runtime.expect("a runtime starts").block_on(future)
+}
+
+/// Polls `future` once, so that its call has begun, and hands it back. It must not be ready yet.
+#[track_caller]
+pub fn begin<F: IntoFuture>(future: F) -> Pin<Box<F::IntoFuture>> {
+    let mut future = Box::pin(future.into_future());
+    let poll = future
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()));
+    assert!(poll.is_pending(), "the future was ready at once");
+    future
 }

@@ -1,0 +1,14 @@
+//! One suite that every store and topology must pass.
+//!
+//! A test is an `async fn(&Backend)`, listed in its module's `on_every_backend!`. One that holds for
+//! every kind of lock takes a `&Contest` instead, and is listed in `on_every_backend_and_kind!`.
+//! `scripts/test --test conformance ::cluster` runs one backend.
+
+#[allow(dead_code)]
+#[macro_use]
+mod backend;
+#[allow(dead_code)]
+mod contest;
+
+mod cancellation;
+mod records;
