@@ -1,0 +1,65 @@
+//! Times fnlock beside its peers on real Redis servers. `cargo bench -- --help` lists the options.
+
+mod chart;
+mod load;
+mod meter;
+mod options;
+mod ours;
+mod page;
+mod peers;
+mod race;
+mod report;
+mod rig;
+mod scenarios;
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use options::Options;
+use race::Bench;
+use report::Report;
+use scenarios::Scenario;
+
+fn main() -> Result<()> {
+    let Some(options) = Options::from_command_line()? else {
+        return Ok(());
+    };
+    if let Some(scenario) = options.child {
+        println!("{}", serde_json::to_string(&run_here(scenario, &options)?)?);
+        return Ok(());
+    }
+
+    let conditions = page::conditions(&options)?;
+    println!("{conditions}\n");
+    let mut reports = Vec::new();
+    for scenario in &options.scenarios {
+        // A scenario that runs alone stays in this process, where a profiler finds it.
+        let report = match options.scenarios.len() {
+            1 => run_here(scenario, &options),
+            _ => run_in_child(scenario),
+        }?;
+        println!("{report}");
+        reports.push(report);
+    }
+    if options.write {
+        page::write(&conditions, &reports)?;
+    }
+    Ok(())
+}
+
+fn run_here(scenario: &Scenario, options: &Options) -> Result<Report> {
+    (scenario.run)(&Bench::new(options)?).with_context(|| format!("in `{}`", scenario.name))
+}
+
+/// A process of its own keeps one scenario's threads and heap out of the next one's figures.
+fn run_in_child(scenario: &Scenario) -> Result<Report> {
+    let output = Command::new(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1))
+        .args(["--child", scenario.name])
+        .stderr(Stdio::inherit())
+        .output()?;
+    let status = output.status;
+    ensure!(status.success(), "`{}` ended with {status}", scenario.name);
+    Ok(serde_json::from_slice(&output.stdout)?)
+}

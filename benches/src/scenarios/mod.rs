@@ -1,0 +1,54 @@
+//! The scenarios, by name.
+
+mod cluster;
+mod distinct;
+mod held;
+mod hot;
+mod idempotent;
+mod idle;
+mod link;
+mod plain;
+mod replica;
+mod sharing;
+mod wide;
+
+use anyhow::{Context, Result};
+
+use crate::race::Bench;
+use crate::report::Report;
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub run: fn(&Bench) -> Result<Report>,
+}
+
+const fn scenario(name: &'static str, run: fn(&Bench) -> Result<Report>) -> Scenario {
+    Scenario { name, run }
+}
+
+pub const ALL: &[Scenario] = &[
+    scenario("distinct", distinct::run),
+    scenario("link", link::run),
+    scenario("hot", hot::run),
+    scenario("idempotent", idempotent::run),
+    scenario("cluster", cluster::run),
+    scenario("replica", replica::run),
+    scenario("permits", sharing::permits),
+    scenario("readers", sharing::readers),
+    scenario("plain", plain::run),
+    scenario("held", held::by_guards),
+    scenario("held-calls", held::by_calls),
+    scenario("idle", idle::run),
+    scenario("wide", wide::run),
+];
+
+pub fn find(name: &str) -> Result<&'static Scenario> {
+    (ALL.iter()
+        .find(|scenario| scenario.name.eq_ignore_ascii_case(name)))
+    .with_context(|| format!("there is no scenario `{name}`; choose from {}", names()))
+}
+
+pub fn names() -> String {
+    let names: Vec<_> = ALL.iter().map(|scenario| scenario.name).collect();
+    names.join(", ")
+}

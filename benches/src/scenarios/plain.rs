@@ -1,0 +1,36 @@
+//! Distinct keys from plain functions on threads.
+
+use anyhow::Result;
+
+use crate::load::Contender;
+use crate::ours::{FNLOCK, Ours};
+use crate::peers::recipe::{RECIPE, Recipe};
+use crate::race::Bench;
+use crate::report::{RATE, Report, counted};
+use crate::rig::Rig;
+
+pub fn run(bench: &Bench) -> Result<Report> {
+    let mut report = Report::new(
+        "Plain functions",
+        "Distinct keys, without async. The recipe has a blocking connection for each thread.",
+    );
+    let mut rig = Rig::start()?;
+    for (threads, target) in [(1, None), (64, Some(2.0))] {
+        let recipes = (0..threads).map(|_| Recipe::connect_blocking(&rig.url));
+        let field = vec![
+            Contender::threads(
+                FNLOCK,
+                vec![rig.ours.clone(); threads],
+                Ours::cycle_blocking,
+            ),
+            Contender::threads(
+                RECIPE,
+                recipes.collect::<Result<_>>()?,
+                Recipe::cycle_blocking,
+            ),
+        ];
+        let race = bench.race(&counted(threads, "thread"), &mut rig.meter, field)?;
+        report.compare(&race, &RATE, &[RECIPE], target);
+    }
+    Ok(report)
+}
