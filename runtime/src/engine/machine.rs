@@ -254,6 +254,11 @@ impl Machine {
     }
 
     #[cfg(test)]
+    pub(super) fn token(&self, id: Id) -> Token {
+        self.claims[&id].core.token
+    }
+
+    #[cfg(test)]
     pub(super) fn has_nothing_left(&self) -> bool {
         self.is_idle() && self.lines.is_empty() && self.alarms.is_empty() && self.holding == 0
     }

@@ -1,1 +1,0 @@
-//! Seeded runs of several engines against a model store.
