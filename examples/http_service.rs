@@ -102,17 +102,9 @@ async fn charge(
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let locks = match std::env::var("REDIS_URL") {
-        Ok(url) if !url.is_empty() => Locks::connect(url).await?,
-        _ => {
-            println!(
-                "REDIS_URL is not set: using Locks::memory(), which covers this process only."
-            );
-            Locks::memory()
-        }
-    };
+    fnlock_examples::install_locks()?;
     let app = App {
-        locks,
+        locks: Locks::current()?,
         call_provider: |request| {
             println!("{request}");
             Box::pin(tokio::time::sleep(Duration::from_secs(2)))

@@ -5,6 +5,8 @@
 
 mod calls;
 mod cluster;
+#[cfg(doctest)]
+mod docs;
 mod monitor;
 mod port;
 mod process;
