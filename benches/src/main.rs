@@ -12,7 +12,7 @@ mod report;
 mod rig;
 mod scenarios;
 
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -21,7 +21,15 @@ use race::Bench;
 use report::Report;
 use scenarios::Scenario;
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let Err(error) = run() else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
     let Some(options) = Options::from_command_line()? else {
         return Ok(());
     };
