@@ -1,0 +1,15 @@
+//! What fnlock does when Redis itself restarts, fails over, reshards, fills up or withholds things.
+
+mod acl;
+mod cluster;
+#[cfg(feature = "credentials")]
+mod credentials;
+mod memory;
+mod replicas;
+mod restart;
+mod restricted;
+mod sentinel;
+mod support;
+#[cfg(feature = "tls")]
+mod tls;
+mod traffic;
