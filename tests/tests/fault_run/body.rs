@@ -1,0 +1,150 @@
+//! Runs a job under fnlock, and reports each thing that its body does.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fnlock::{ErrorKind, IdempotentRequest, Lease, LockRequest, Locks, OnLost};
+
+use crate::history::{CallId, Event, Fence, Kind, Outcome, Span, Step, Time, duration, now};
+use crate::workload::Job;
+
+const BETWEEN_STEPS: Duration = Duration::from_millis(40);
+
+/// Ends a body that has no length of its own.
+pub static LEAVE: AtomicBool = AtomicBool::new(false);
+
+/// Hands an event to the run in one write, so that a kill cannot lose it once this has returned.
+pub fn report(event: &Event) {
+    let line = serde_json::to_string(event).unwrap() + "\n";
+    std::io::stdout().write_all(line.as_bytes()).unwrap();
+}
+
+pub enum Failure {
+    Own,
+    Lock(fnlock::Error),
+}
+
+impl From<fnlock::Error> for Failure {
+    fn from(error: fnlock::Error) -> Self {
+        Self::Lock(error)
+    }
+}
+
+pub struct Body {
+    pub id: CallId,
+    pub job: Job,
+}
+
+impl Body {
+    /// Makes one write, and says whether it was the last.
+    pub fn step(&self, entered: Time, is_held: impl FnOnce() -> bool) -> bool {
+        let leave = LEAVE.load(Ordering::SeqCst);
+        let at = now();
+        let held = is_held();
+        report(&Event::Stepped(self.id, Step { at, held }));
+        self.job.length.map_or(leave, |time| at >= entered + time)
+    }
+
+    /// Writes until it is time to leave. It does not stop for a lost lock, as careless code would not.
+    pub fn work_blocking(&self, entered: Time, is_held: impl Fn() -> bool) {
+        while !self.step(entered, &is_held) {
+            std::thread::sleep(BETWEEN_STEPS);
+        }
+    }
+
+    fn fenced(&self, from: Time, fence: Result<u64, fnlock::Error>) {
+        if let Ok(value) = fence {
+            let asked = Span::new(from, now());
+            report(&Event::Fenced(self.id, Fence { value, asked }));
+        }
+    }
+
+    pub fn finish(&self) -> Result<CallId, Failure> {
+        if self.job.fails {
+            return Err(Failure::Own);
+        }
+        report(&Event::Finished(self.id, now()));
+        Ok(self.id)
+    }
+
+    async fn asynchronous(&self, lease: Lease) -> Result<CallId, Failure> {
+        let entered = now();
+        self.step(entered, || lease.is_held());
+        self.fenced(now(), lease.fence().await);
+        loop {
+            // One step a poll, even if a pause has made the sleep ready.
+            tokio::task::yield_now().await;
+            if self.step(entered, || lease.is_held()) {
+                return self.finish();
+            }
+            tokio::time::sleep(BETWEEN_STEPS).await;
+        }
+    }
+
+    fn blocking(&self, lease: &Lease) -> Result<CallId, Failure> {
+        let entered = now();
+        self.step(entered, || lease.is_held());
+        self.fenced(now(), lease.fence_blocking());
+        self.work_blocking(entered, || lease.is_held());
+        self.finish()
+    }
+
+    fn on_lost(&self) -> OnLost {
+        match self.job.request.cancellable {
+            true => OnLost::Cancel,
+            false => OnLost::Finish,
+        }
+    }
+
+    fn lock(&self, locks: &Locks) -> LockRequest {
+        let request = &self.job.request;
+        let key = &request.keys[0];
+        let lock = match request.kind {
+            Kind::SeveralKeys => locks.lock_all(&request.keys),
+            Kind::Shared => locks.lock(key).shared(),
+            Kind::Permits(permits) => locks.lock(key).permits(permits),
+            Kind::MinHold(time) => locks.lock(key).min_hold(duration(time)),
+            Kind::Lock | Kind::Record => locks.lock(key),
+        };
+        lock.ttl(duration(request.ttl)).wait(duration(request.wait))
+    }
+
+    fn record(&self, locks: &Locks) -> IdempotentRequest {
+        let request = &self.job.request;
+        let record = locks.idempotent(&request.keys[0]).name("fault run");
+        record
+            .ttl(duration(request.ttl))
+            .wait(duration(request.wait))
+    }
+
+    /// Half of the bodies that cannot be cancelled are plain functions, and half are async.
+    pub fn run(&self, locks: &Locks, runtime: &tokio::runtime::Runtime) -> Outcome {
+        let plain = !self.job.request.cancellable && self.id.is_multiple_of(2);
+        let blocking = |lease: Lease| self.blocking(&lease);
+        let asynchronous = |lease| self.asynchronous(lease);
+        let ran = fnlock::Outcome::Ran;
+        let result = match (self.job.request.kind, plain) {
+            (Kind::Record, true) => self.record(locks).run_blocking(blocking),
+            (Kind::Record, false) => {
+                runtime.block_on(self.record(locks).on_lost(self.on_lost()).run(asynchronous))
+            }
+            (_, true) => self.lock(locks).try_run_blocking(blocking).map(ran),
+            (_, false) => {
+                let lock = self.lock(locks).on_lost(self.on_lost());
+                runtime.block_on(lock.try_run(asynchronous)).map(ran)
+            }
+        };
+        match result {
+            Ok(fnlock::Outcome::Ran(_)) => Outcome::Ran,
+            Ok(fnlock::Outcome::Replayed(first)) => Outcome::Replayed(first),
+            Err(Failure::Own) => Outcome::Failed,
+            Err(Failure::Lock(error)) => match error.kind() {
+                ErrorKind::Busy => Outcome::Busy,
+                ErrorKind::Unavailable => Outcome::Unavailable,
+                ErrorKind::Lost => Outcome::Lost,
+                kind => Outcome::Unexpected(format!("{kind:?}: {error}")),
+            },
+        }
+    }
+}

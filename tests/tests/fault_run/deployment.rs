@@ -1,0 +1,57 @@
+//! The three ways of running Redis that the fault run covers.
+
+use fnlock_tests::{Cluster, Sentinel, Server};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    Single,
+    Sentinel,
+    Cluster,
+}
+
+pub enum Deployment {
+    Single(Box<Server>),
+    Sentinel(Sentinel),
+    Cluster(Cluster),
+}
+
+impl Deployment {
+    pub fn start(topology: Topology) -> Self {
+        match topology {
+            Topology::Single => Self::Single(Box::new(Server::start())),
+            Topology::Sentinel => Self::Sentinel(Sentinel::start()),
+            Topology::Cluster => Self::Cluster(Cluster::start()),
+        }
+    }
+
+    /// A URL without options: the run tests the defaults.
+    pub fn url(&self) -> String {
+        match self {
+            Self::Single(server) => server.bare_url(),
+            Self::Sentinel(sentinel) => sentinel.bare_url(),
+            Self::Cluster(cluster) => cluster.bare_url(),
+        }
+    }
+
+    /// Every process that a client may talk to.
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        let (data, sentinels): (&[Server], &[Server]) = match self {
+            Self::Single(server) => (std::slice::from_ref(server), &[]),
+            Self::Sentinel(sentinel) => (sentinel.servers(), sentinel.sentinels()),
+            Self::Cluster(cluster) => (cluster.nodes(), &[]),
+        };
+        data.iter().chain(sentinels)
+    }
+
+    pub fn keys_without_expiry(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for primary in self.servers().filter(|server| server.is_primary()) {
+            let mut connection = primary.connection();
+            found.extend(primary.keys().into_iter().filter(|key| {
+                let left = redis::cmd("PTTL").arg(key).query::<i64>(&mut connection);
+                left.is_ok_and(|left| left == -1)
+            }));
+        }
+        found
+    }
+}
