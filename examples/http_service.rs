@@ -1,7 +1,7 @@
 //! An axum service with a locked route and an `Idempotency-Key` route.
 //!
 //! ```text
-//! cargo run --example http_service --features axum -- 127.0.0.1:3000
+//! cargo run -p fnlock-examples --example http_service --features axum -- 127.0.0.1:3000
 //! curl -i -X POST localhost:3000/orders/7/ship
 //! curl -i localhost:3000/accounts/1/payments -H 'Idempotency-Key: a1' --json '{"cents": 500}'
 //! ```

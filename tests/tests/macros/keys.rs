@@ -163,6 +163,7 @@ fn a_misbehaving_display_gives_invalid_key() {
     let failing = shown(|f| f.write_str("x").and(Err(fmt::Error)));
     let hides_the_overflow = shown(|f| {
         let _ = f.write_str(&"x".repeat(5000));
+        let _ = f.write_str("rest");
         Ok(())
     });
 

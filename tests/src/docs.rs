@@ -1,0 +1,8 @@
+//! Compiles the manual's Rust blocks as doctests.
+
+#[doc = include_str!("../../docs/attributes.md")]
+struct Attributes;
+
+#[cfg(feature = "web")]
+#[doc = include_str!("../../docs/web.md")]
+struct Web;
