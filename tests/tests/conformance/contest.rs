@@ -83,12 +83,19 @@ impl Contest {
         assert!(self.them.force_release(KEY).await.unwrap());
     }
 
-    pub async fn assert_held(&self) {
-        fails_with(self.theirs().await, ErrorKind::Busy);
+    pub fn assert_held(&self) {
+        fails_with(elsewhere(|| self.theirs().blocking()), ErrorKind::Busy);
     }
 
     /// Waits until the other client gets everything that we ask for, and gives it back.
     pub async fn until_released(&self) {
         self.theirs().wait(LONG).run(async |_| ()).await.unwrap();
     }
+}
+
+/// Runs `call` on a new thread, which has no runtime and is inside no body. In memory all clients
+/// are one, so a rival's call from inside a body would count as nested.
+pub fn elsewhere<T: Send>(call: impl FnOnce() -> T + Send) -> T {
+    let outcome = std::thread::scope(|scope| scope.spawn(call).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

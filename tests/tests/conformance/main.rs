@@ -7,8 +7,17 @@
 #[allow(dead_code)]
 #[macro_use]
 mod backend;
-#[allow(dead_code)]
 mod contest;
 
 mod cancellation;
+mod fencing;
+mod locking;
+mod loss;
+mod min_hold;
+mod operations;
+mod permits;
 mod records;
+mod reentry;
+mod several_keys;
+mod shared;
+mod waiting;
