@@ -128,9 +128,10 @@ impl<'a> Crew<'a> {
         if let Some((_, old)) = process.as_mut() {
             self.add_lines(old.kill());
         }
-        let worker = self
-            .role
-            .spawn(&[&serde_json::to_string(&settings).unwrap()]);
+        // With more threads, the test runner prints a notice among the worker's lines after a minute.
+        let quiet = [("RUST_TEST_THREADS", "1")];
+        let arguments = serde_json::to_string(&settings).unwrap();
+        let worker = self.role.spawn_with_env(&[&arguments], &quiet);
         *process = Some((settings.id, worker));
     }
 
