@@ -6,3 +6,6 @@ struct Attributes;
 #[cfg(feature = "web")]
 #[doc = include_str!("../../docs/web.md")]
 struct Web;
+
+#[doc = include_str!("../../docs/idempotency.md")]
+struct Idempotency;
