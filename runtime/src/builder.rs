@@ -61,7 +61,7 @@ impl Builder {
                 .options
                 .iter()
                 .try_fold(builder, |builder, (name, value)| {
-                    builder.option(name, value)
+                    builder.option(name, value, parsed.query_is_secret)
                 })
         });
         from_url.unwrap_or_else(|error| Self::with_defaults(Err(error)))
@@ -71,7 +71,7 @@ impl Builder {
         Self::with_defaults(Ok(None)).start(None)
     }
 
-    fn option(self, name: &str, value: &str) -> Result<Self, Error> {
+    fn option(self, name: &str, value: &str, secret: bool) -> Result<Self, Error> {
         let bad = |wanted| Error::config(format!("`{name}` in the Redis URL must be {wanted}"));
         let duration =
             || humantime::parse_duration(value).map_err(|_| bad("a duration, such as 2s"));
@@ -89,7 +89,7 @@ impl Builder {
             }
             // The URL may be shared with other programs that do read it.
             _ => {
-                observe::unknown_option(name);
+                observe::unknown_option((!secret).then_some(name));
                 self
             }
         })

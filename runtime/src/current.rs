@@ -20,8 +20,17 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// `Config` if another `Locks` is installed.
+    /// `Config` if another `Locks` is installed, or the one from the environment is in use.
     pub fn install(&self) -> Result<(), Error> {
+        if FROM_ENVIRONMENT
+            .get()
+            .is_some_and(|in_use| !in_use.is(self))
+        {
+            return Err(Error::config(
+                "calls already use the `Locks` from FNLOCK_URL or REDIS_URL, and later ones would \
+                 not see their locks; install before the first call",
+            ));
+        }
         if INSTALLED.get_or_init(|| self.clone()).is(self) {
             return Ok(());
         }

@@ -82,8 +82,17 @@ impl Contending {
     pub(super) fn admit(&mut self, waited: bool, step: &Step) {
         self.position = Position::Admitted;
         self.contended = waited;
-        // One that comes to the front at the last moment still gets time for an answer, so that
-        // a healthy store is not reported as unavailable.
+        self.allow_for_an_answer(step);
+    }
+
+    /// Whether `wait` had run out by `time`.
+    pub(super) fn was_impatient_at(&self, time: Time) -> bool {
+        self.wait_until <= time
+    }
+
+    /// A wait that ends while a request is in flight must not report a healthy store as
+    /// unavailable.
+    fn allow_for_an_answer(&mut self, step: &Step) {
         self.give_up = self
             .give_up
             .max(step.now.min(self.wait_until) + step.timeout / 8);
@@ -107,6 +116,7 @@ impl Contending {
             if now >= self.wait_until {
                 // The line gets to refuse it first, with the better error.
                 self.position = Position::InLineImpatient;
+                self.allow_for_an_answer(step);
                 return Next::SleepUntil(self.give_up);
             }
             return Next::SleepUntil(self.wait_until);

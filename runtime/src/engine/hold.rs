@@ -236,6 +236,7 @@ impl Holding {
 
     pub(super) fn hear(&mut self, core: &mut Core, reply: Reply, step: &mut Step) -> Option<Stage> {
         let now = step.now;
+        let cycle = core.terms.ttl.min(core.terms.max_hold);
         let mut next = match reply.answer {
             Answer::NotOurs => {
                 let loss = self.loss(core, now).unwrap_or(Loss::Taken);
@@ -244,10 +245,10 @@ impl Holding {
             Answer::Done | Answer::Fenced(_) => {
                 let deadline = trusted_until(reply.sent, self.renewing_for);
                 self.set_deadline(deadline.min(self.last_deadline(core)), core, now);
-                renewal_after(reply.sent, core.terms.ttl)
+                renewal_after(reply.sent, cycle)
             }
             // No answer is not loss. Long leases retry slowly, so that an outage stays cheap.
-            _ => now.next_tick((core.terms.ttl / 32).clamp(RETRY / 5, RETRY * 10)),
+            _ => now.next_tick((cycle / 32).clamp(RETRY / 5, RETRY * 10)),
         };
         match (reply.answer, &mut self.fence) {
             (_, None) => {}

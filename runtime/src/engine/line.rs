@@ -125,6 +125,16 @@ impl Lines {
         waiters.all.keys().next().copied()
     }
 
+    pub(super) fn impatient(&self, ticket: &Ticket) -> Vec<Id> {
+        let waiters = self
+            .0
+            .get(&ticket.into())
+            .and_then(|line| line.waiters.as_ref());
+        waiters.map_or_else(Vec::new, |waiters| {
+            waiters.impatient.iter().copied().collect()
+        })
+    }
+
     pub(super) fn waiters(&self, key: &Key) -> usize {
         let line = self.0.get(&Place {
             key: key.clone(),

@@ -12,6 +12,7 @@ use super::hold::Holding;
 use super::line::{Call, Lines, Seat};
 use super::terms::Terms;
 use super::ticket::{Ending, Loss, Standing, Ticket};
+use crate::Error;
 use crate::clock::Time;
 use crate::key::Key;
 use crate::store::{Answer, Id, Reply, Token};
@@ -154,10 +155,29 @@ impl Machine {
     pub(super) fn reply(&mut self, reply: Reply, now: Time) {
         match &reply.answer {
             Answer::Grace(left) => self.grace_until = self.grace_until.max(now + *left),
+            Answer::Busy { time_left, .. } => self.share_refusal(&reply, *time_left, now),
             Answer::Record(body) => self.share_record(reply.id, &body.clone(), now),
             _ => {}
         }
         self.drive(reply.id, now, |claim, step| claim.hear(reply, step));
+    }
+
+    /// Refuses the callers who would have asked the same at the same time, without a round trip each.
+    fn share_refusal(&mut self, reply: &Reply, time_left: Duration, now: Time) {
+        let Some(asker) = self.claims.get(&reply.id).map(|claim| &claim.core) else {
+            return;
+        };
+        let (share, for_record) = (asker.terms.share, asker.terms.for_record);
+        for id in self.lines.impatient(&asker.ticket) {
+            self.drive(id, now, |claim, step| {
+                let terms = &claim.core.terms;
+                if matches!(&claim.stage, Stage::Contending(waiter) if waiter.was_impatient_at(reply.sent))
+                    && (terms.share, terms.for_record) == (share, for_record)
+                {
+                    claim.stage = Contending::leave(Standing::Refused(Error::busy(time_left)), &claim.core, step);
+                }
+            });
+        }
     }
 
     /// Answers the local duplicates that queue behind `id` without a round trip each.

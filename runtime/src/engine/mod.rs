@@ -19,6 +19,7 @@ mod ticket;
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -103,12 +104,13 @@ impl News {
         }
     }
 
+    /// A panic in one of them must not end the thread that every other caller depends on.
     fn deliver(self) {
         for (key, loss) in self.lost {
-            observe::lost(&key, loss);
+            _ = catch_unwind(AssertUnwindSafe(|| observe::lost(&key, loss)));
         }
         for ticket in self.changed {
-            ticket.wake();
+            _ = catch_unwind(AssertUnwindSafe(|| ticket.wake()));
         }
     }
 }

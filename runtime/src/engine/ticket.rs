@@ -107,6 +107,14 @@ impl Ticket {
         locked(&self.standing).loss(now)
     }
 
+    /// In the past, unless the key is held.
+    pub(crate) fn deadline(&self) -> Time {
+        self.update(|standing| match standing {
+            Standing::Held { deadline, .. } => *deadline,
+            _ => Time::ZERO,
+        })
+    }
+
     /// Why this hold, or one around it, is over.
     pub(crate) fn chain_loss(&self, now: Time) -> Option<Loss> {
         self.chain().find_map(|hold| hold.loss(now))

@@ -11,6 +11,7 @@ use crate::clock::Time;
 use crate::engine::{Engine, Parting, Standing, Terms, Ticket};
 use crate::key::Key;
 use crate::observe::{self, Meter};
+use crate::store::Share;
 use crate::{Error, ErrorKind};
 
 /// What will hold the lock.
@@ -93,7 +94,10 @@ impl LockRequest {
                 )))
             }
             Err(error) => {
-                claims.give_back(0).await;
+                // With Redis out of reach, waiting for the releases would double the time limit.
+                if error.kind() != ErrorKind::Unavailable {
+                    claims.give_back(0).await;
+                }
                 meter.failed(&error);
                 observe::refused(self.template, &error);
                 Err(error)
@@ -202,7 +206,14 @@ impl LockRequest {
         } else {
             wait
         };
-        let ticket = claims.engine.open(key.clone(), outer, terms, wait);
+        // Nested calls share the outer call's one permit, so they exclude each other.
+        let share = match terms.share {
+            Share::Permits(_) if outer.is_some() => Share::EXCLUSIVE,
+            share => share,
+        };
+        let ticket = claims
+            .engine
+            .open(key.clone(), outer, Terms { share, ..terms }, wait);
         claims.tickets.push(ticket.clone());
         Ok(ticket)
     }

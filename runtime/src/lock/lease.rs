@@ -59,7 +59,8 @@ impl Lease {
     ///
     /// Send it with each write, and have the resource refuse one lower than it has seen: that
     /// stops a holder that was paused past its lease. The first call costs a round trip, and later
-    /// ones give the same number.
+    /// ones give the same number, unless a nested call on more keys has drawn a higher one: ask
+    /// again after such a call.
     ///
     /// # Errors
     ///
@@ -114,6 +115,12 @@ impl Lease {
             (lowest, highest) = (lowest.min(fence), highest.max(fence));
         }
         Ok((lowest, highest))
+    }
+
+    /// The earliest deadline, as of now.
+    pub(super) fn good_until(&self) -> Time {
+        let holds = self.tickets.iter().flat_map(|ticket| ticket.chain());
+        holds.map(Ticket::deadline).min().unwrap_or_default()
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

@@ -108,6 +108,13 @@ pub(super) fn outer_hold(
             Err(Error::config(
                 "a write was asked for inside a read (`shared`) of the same key, and would wait for itself; take the write first",
             ))
+        } else if terms.share == Share::Readers
+            && !both_read
+            && outer.root().share != Share::EXCLUSIVE
+        {
+            Err(Error::config(
+                "a read (`shared`) was asked for inside a permit of the same key, which other holders may be writing under",
+            ))
         } else {
             outer
                 .root()

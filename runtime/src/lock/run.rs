@@ -8,6 +8,7 @@ use std::task::Poll;
 
 use super::nesting::{self, Frame};
 use super::{Caller, Guard, Lease, LockRequest, OnLost};
+use crate::clock::Time;
 use crate::engine::Loss;
 use crate::{Error, observe};
 
@@ -70,29 +71,44 @@ impl Guard {
         });
         let mut body = pin!(async move { body(lease.clone()).await });
         let mut lost = pin!(lease.lost());
-        let mut started = false;
+        let is_nested = lease.tickets.iter().any(|ticket| ticket.outer.is_some());
+        let cancelled = || {
+            let error = lease
+                .check()
+                .err()
+                .unwrap_or_else(|| lease.error(Loss::Released));
+            Poll::Ready(Ran::Cancelled(error))
+        };
+        let (mut started, mut good_until) = (false, Time::ZERO);
         poll_fn(|cx| {
             // The clock is read before every poll: after a pause, the timer may not have fired yet.
+            // A lock of many keys is gone through only when its earliest deadline has passed.
             if !started || on_lost == OnLost::Cancel {
-                let escaped = || nesting::has_escaped(lease).then(|| lease.error(Loss::Released));
-                if let Some(error) = lease.check().err().or_else(escaped) {
-                    return Poll::Ready(Ran::Cancelled(error));
+                let now = Time::now();
+                let ended = started && lost.as_mut().poll(cx).is_ready();
+                if now >= good_until {
+                    good_until = lease.good_until();
+                }
+                if ended
+                    || (now >= good_until && !lease.is_held())
+                    || (is_nested && nesting::has_escaped(lease))
+                {
+                    return cancelled();
                 }
             }
-            started = true;
+            let is_first_poll = !std::mem::replace(&mut started, true);
             let _entered = span.enter();
             let poll = || nesting::within(&mut frame, || body.as_mut().poll(cx));
             match catch_unwind(AssertUnwindSafe(poll)) {
                 Ok(Poll::Ready(value)) => Poll::Ready(Ran::Returned(value)),
                 Err(panic) => Poll::Ready(Ran::Panicked(panic)),
+                // A body that never waits does not pay for watching.
                 Ok(Poll::Pending)
-                    if on_lost == OnLost::Cancel && lost.as_mut().poll(cx).is_ready() =>
+                    if is_first_poll
+                        && on_lost == OnLost::Cancel
+                        && lost.as_mut().poll(cx).is_ready() =>
                 {
-                    let error = lease
-                        .check()
-                        .err()
-                        .unwrap_or_else(|| lease.error(Loss::Expired));
-                    Poll::Ready(Ran::Cancelled(error))
+                    cancelled()
                 }
                 Ok(Poll::Pending) => Poll::Pending,
             }

@@ -56,7 +56,7 @@ pub(crate) fn reconnected(address: &impl Display) {
     info!(target: TARGET, %address, "reconnected to Redis");
 }
 
-pub(crate) fn unknown_option(name: &str) {
+pub(crate) fn unknown_option(name: Option<&str>) {
     warn!(target: TARGET, name, "the Redis URL has an option that fnlock does not know");
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, Value};
 
+use super::Settings;
 use crate::clock::Time;
 
 /// Kept by address for as long as the store lives, so that a new connection forgets nothing.
@@ -20,6 +21,10 @@ pub(super) struct Facts {
     pub(super) without_wait: bool,
     pub(super) mode: Mode,
     pub(super) is_replica: bool,
+    /// It is loading its data, and its grace starts when that ends.
+    pub(super) loading: bool,
+    /// It has been seen out of office since it was last seen as the primary.
+    was_demoted: bool,
     run_id: Option<String>,
     /// The replication history that it left when it was promoted.
     former_history: Option<String>,
@@ -40,6 +45,7 @@ impl Facts {
     pub(super) fn saw_failover(&mut self, grace: Duration, now: Time) {
         self.grace_until = self.grace_until.max(now + grace);
         self.promoted = true;
+        self.was_demoted = true;
     }
 
     /// `HELLO` needs no permission, so it tells the role and mode even where `INFO` is denied.
@@ -66,7 +72,8 @@ impl Facts {
         };
     }
 
-    pub(super) fn learn_info(&mut self, info: &InfoDict, grace: Duration, now: Time) {
+    pub(super) fn learn_info(&mut self, info: &InfoDict, settings: &Settings, now: Time) {
+        let grace = settings.restart_grace;
         let text = |name| info.get::<String>(name);
         let number = |name| info.get::<u64>(name);
         self.without_info = false;
@@ -86,13 +93,21 @@ impl Facts {
                 self.grace_until = self.grace_until.max(now + (grace - uptime));
             }
         }
-        if self.is_replica {
+        // Holders learn nothing from a server that is loading, however long it has been up.
+        if self.loading {
+            self.grace_until = self.grace_until.max(now + grace);
+        }
+        self.loading = number("loading") == Some(1);
+        self.was_demoted |= self.is_replica;
+        if self.is_replica || self.loading {
             return;
         }
 
         let former_history =
             text("master_replid2").filter(|id| id.bytes().any(|digit| digit != b'0'));
-        if former_history.is_some() && former_history != self.former_history {
+        // A primary that restarts from its own snapshot also starts a new history.
+        let restarted = self.run_id.is_some() && self.run_id != text("run_id") && !self.was_demoted;
+        if former_history.is_some() && former_history != self.former_history && !restarted {
             // A replica that has just been promoted must be able to serve alone.
             self.replicated = false;
             self.promoted = true;
@@ -100,6 +115,11 @@ impl Facts {
                 self.saw_failover(grace, now);
             }
         }
+        // A backlog shows that a replica was here. Under Sentinel, that replica may be taking over.
+        self.replicated |= settings.discovery.changes_silently()
+            && former_history.is_none()
+            && number("repl_backlog_active") == Some(1);
+        self.was_demoted = false;
         self.former_history = former_history;
         self.run_id = text("run_id");
         let replica = |index| info.get::<String>(&format!("slave{index}"));

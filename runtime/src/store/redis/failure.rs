@@ -5,6 +5,8 @@ use redis::{RedisError, Value};
 use crate::Error;
 use crate::store::Failure;
 
+pub(super) const TOO_MANY_CLIENTS: &str = "max number of clients";
+
 pub(super) fn error_text(value: &Value) -> Option<String> {
     let Value::ServerError(error) = value else {
         return None;
@@ -69,6 +71,11 @@ pub(super) fn from_connection(error: RedisError, address: &str, password: Option
 
     let text = error.to_string();
     let says = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
+    if says(&[TOO_MANY_CLIENTS]) {
+        return Error::unavailable(format!(
+            "Redis at {address} has too many clients; raise `maxclients`"
+        ));
+    }
     if error.kind() == AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
         // No source: a server may echo what it was sent.
         return Error::config(format!(

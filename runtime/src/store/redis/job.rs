@@ -13,6 +13,8 @@ pub(super) struct Job {
     pub(super) without_helper: bool,
     /// A script that it shared was refused as a whole, maybe for another job's key.
     pub(super) alone: bool,
+    /// Without its helper key, a fence is drawn first, and the token is checked afterwards.
+    pub(super) drawn_fence: Option<u64>,
     pub(super) detours: u8,
 }
 
@@ -36,6 +38,7 @@ impl Job {
             asking: false,
             without_helper: false,
             alone: false,
+            drawn_fence: None,
             detours: 0,
         }
     }
@@ -54,8 +57,9 @@ impl Job {
                 };
             }
             Op::Acquire { .. } => Script::Acquire,
-            Op::Renew { fence: None, .. } => Script::Renew,
-            Op::Renew { .. } => Script::Fence,
+            Op::Renew { fence: Some(_), .. } if !self.without_helper => Script::Fence,
+            Op::Renew { fence: Some(_), .. } if self.drawn_fence.is_none() => Script::Counter,
+            Op::Renew { .. } => Script::Renew,
             Op::Release { .. } | Op::Forget => Script::Release,
             Op::Record { .. } => Script::Record,
             Op::Inspect => Script::Inspect,

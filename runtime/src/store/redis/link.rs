@@ -19,7 +19,7 @@ use super::job::{Carrier, Job};
 use super::listener::Listener;
 use super::node::Node;
 use super::router::Router;
-use super::script::{Caller, millis};
+use super::script::{Caller, Script, millis};
 use crate::Error;
 use crate::clock::Time;
 use crate::observe::Missing;
@@ -64,6 +64,8 @@ struct Flight {
     /// The number of replicas that the `WAIT` behind the batch asks for, if there is one.
     awaited: u32,
     probed: bool,
+    /// The probe is a `WAIT`, not `INFO`.
+    searched: bool,
 }
 
 /// Where the jobs of one batch go next.
@@ -125,11 +127,7 @@ impl<'a> Link<'a> {
         self.probed_at = now;
         match InfoDict::from_redis_value_ref(info) {
             Ok(info) if info.contains_key(&"role") => {
-                self.facts
-                    .learn_info(&info, self.router.settings.restart_grace, now);
-                if info.get::<u8>("loading") == Some(1) {
-                    return Err(Error::unavailable("Redis is loading its data"));
-                }
+                self.facts.learn_info(&info, &self.router.settings, now);
             }
             _ if self.facts.mode == Mode::Sentinel => {}
             _ => {
@@ -138,6 +136,9 @@ impl<'a> Link<'a> {
             }
         }
         self.router.remember(&self.node.address, &self.facts);
+        if self.facts.loading {
+            return Err(Error::unavailable("Redis is loading its data"));
+        }
         Ok(())
     }
 
@@ -284,6 +285,8 @@ impl<'a> Link<'a> {
             return None;
         }
         self.used_at = now;
+        // `WAIT` may have been allowed since. If not, this batch finds out again.
+        self.facts.without_wait &= !probed;
 
         let mut pipeline = Pipeline::with_capacity(jobs.len() + 3);
         if jobs.is_empty() {
@@ -300,7 +303,9 @@ impl<'a> Link<'a> {
                 && matches!(job.carrier(), Carrier::Script(_))
         };
         let channel = match &self.listener {
-            Some(listener) if jobs.iter().any(waits) => listener.channel(replicas > 0),
+            Some(listener) if jobs.iter().any(waits) && !listener.has_ended() => {
+                listener.channel(replicas > 0)
+            }
             _ => "",
         };
         let tail = if jobs.iter().any(Job::is_acquire) {
@@ -322,6 +327,7 @@ impl<'a> Link<'a> {
         }
         if probed {
             self.probed_at = now;
+
             if self.searches_for_replicas() {
                 pipeline.cmd("WAIT").arg(1).arg(REPLICA_SEARCH_MILLIS);
             } else {
@@ -334,6 +340,7 @@ impl<'a> Link<'a> {
                 sent: now,
                 awaited,
                 probed,
+                searched: probed && self.searches_for_replicas(),
             },
             pipeline,
         ))
@@ -391,7 +398,7 @@ impl<'a> Link<'a> {
         let mut confirmed = 0;
         // The probe is read first, so that what it shows applies to this batch too.
         match values.pop_if(|_| flight.probed) {
-            Some(reply @ Value::Int(_)) => self.learn_search(Some(&reply)),
+            Some(reply) if flight.searched => self.learn_search(Some(&reply)),
             Some(info) if !self.facts.without_info && failure::error_text(&info).is_none() => {
                 settlement.fault = self
                     .learn(&info, now)
@@ -422,9 +429,17 @@ impl<'a> Link<'a> {
                         .as_ref()
                         .filter(|_| job.is_acquire())
                         .or(unconfirmed.as_ref());
-                    veto.map_or(answer, |error| {
-                        Answer::Failed(Failure::in_doubt(error.clone()))
-                    })
+                    match (veto, answer) {
+                        (Some(error), _) => Answer::Failed(Failure::in_doubt(error.clone())),
+                        (None, Answer::Fenced(fence))
+                            if job.carrier() == Carrier::Script(Script::Counter) =>
+                        {
+                            (job.drawn_fence, job.asking) = (Some(fence), false);
+                            settlement.again.push(job);
+                            continue;
+                        }
+                        (None, answer) => job.drawn_fence.map_or(answer, Answer::Fenced),
+                    }
                 }
                 Outcome::Answer(answer @ Answer::Busy { .. }) => {
                     self.note_contention(&job, now);
@@ -475,6 +490,12 @@ impl<'a> Link<'a> {
         let code = text.split(' ').next().unwrap_or_default();
         match code {
             _ if job.detours > MAX_DETOURS => {}
+            // Redis 6.2 says ASK when any one key is missing, even if the lock is still here, and
+            // the other node would grant it again. Only a command with one key may follow an ASK.
+            "ASK" | "TRYAGAIN" if !job.without_helper => {
+                job.without_helper = true;
+                return settlement.again.push(job);
+            }
             "MOVED" | "ASK" => match self.router.redirect(job, text, &self.node.address) {
                 Ok(()) => return,
                 Err(unsent) => job = *unsent,
@@ -483,10 +504,7 @@ impl<'a> Link<'a> {
                 self.loaded = Loaded::default();
                 return settlement.again.push(job);
             }
-            "TRYAGAIN" if !job.without_helper => {
-                (job.without_helper, job.asking) = (true, false);
-                return settlement.again.push(job);
-            }
+
             "CROSSSLOT" | "NOPERM" if shared => {
                 if code == "CROSSSLOT" {
                     self.facts.mode = Mode::Proxy;

@@ -148,7 +148,6 @@ async fn serve(node: Arc<Node>, router: Arc<Router>) {
                 if !node.is_retired() {
                     router.fail(node.take_all(), &Failure::refused(error.clone()));
                 }
-                sleep(REDIAL_PAUSE).await;
                 error
             }
         };
@@ -156,6 +155,7 @@ async fn serve(node: Arc<Node>, router: Arc<Router>) {
         if !mem::replace(&mut is_down, true) {
             observe::disconnected(&node.address, &error);
         }
+        sleep(REDIAL_PAUSE).await;
     }
     router.route(node.take_all());
 }

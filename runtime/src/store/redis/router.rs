@@ -181,7 +181,7 @@ impl Router {
             return Err(Box::new(job));
         };
         job.asking = text.starts_with("ASK");
-        job.without_helper |= job.asking;
+
         if !job.asking {
             self.stale.notify_one();
         }

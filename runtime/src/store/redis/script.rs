@@ -18,6 +18,7 @@ const LONGEST_MILLIS: u64 = 1 << 42;
 pub(super) enum Script {
     Renew,
     Fence,
+    Counter,
     Record,
     Release,
     Acquire,
@@ -28,19 +29,20 @@ macro_rules! lua {
     ($($file:literal),+) => { concat!($(include_str!(concat!("lua/", $file, ".lua"))),+) };
 }
 
-const RENEW: &str = lua!("keys", "renew");
+const RENEW: &str = lua!("keys", "fence", "renew");
 
 /// By `Script`.
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 7] = [
     RENEW,
     RENEW,
+    lua!("keys", "fence", "counter"),
     lua!("keys", "queue", "record"),
     lua!("keys", "queue", "release"),
     lua!("keys", "queue", "acquire"),
     lua!("keys", "queue", "inspect"),
 ];
 
-static HASHES: LazyLock<[String; 6]> =
+static HASHES: LazyLock<[String; 7]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().to_owned()));
 
 /// What every acquire in a batch shares.
@@ -60,16 +62,16 @@ impl Script {
     fn helper(self) -> Option<Helper> {
         match self {
             Self::Renew => None,
-            Self::Fence => Some(Helper::Fence),
+            Self::Fence | Self::Counter => Some(Helper::Fence),
             _ => Some(Helper::Queue),
         }
     }
 
     /// One call for all of `jobs`. `EVAL` loads the script too, and needs only this node.
     pub(super) fn call(self, jobs: &[Job], loaded: bool, caller: &Caller) -> Cmd {
-        let helper = self
-            .helper()
-            .filter(|_| !jobs.iter().any(|job| job.without_helper));
+        let with_locks = self != Self::Counter;
+        let with_helpers = !with_locks || !jobs.iter().any(|job| job.without_helper);
+        let helper = self.helper().filter(|_| with_helpers);
         let bytes: usize = jobs
             .iter()
             .map(|job| 2 * job.request.key.len() + job.payload() + 96)
@@ -80,8 +82,8 @@ impl Script {
         } else {
             cmd.arg("EVAL").arg(SOURCES[self as usize]);
         }
-        cmd.arg(jobs.len() * (1 + usize::from(helper.is_some())));
-        for job in jobs {
+        cmd.arg(jobs.len() * (usize::from(with_locks) + usize::from(helper.is_some())));
+        for job in jobs.iter().filter(|_| with_locks) {
             cmd.arg(&*job.request.key);
         }
         let mut text = Vec::with_capacity(128);

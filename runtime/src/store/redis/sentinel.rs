@@ -98,6 +98,9 @@ impl Sentinels {
             .arg(master);
         let replies = dialer.dial(address).await?.request(question).await?;
         if let Some(text) = replies.iter().find_map(failure::error_text) {
+            if text.contains(failure::TOO_MANY_CLIENTS) {
+                return Err(failure::from_reply(&text).error);
+            }
             return Err(Error::config(if text.starts_with("NOAUTH") {
                 format!(
                     "the Sentinel at {address} needs a password; add `?sentinel_password=` to the URL"

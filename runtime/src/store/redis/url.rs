@@ -40,6 +40,8 @@ pub(crate) struct ParsedUrl {
     pub(crate) redis: Option<RedisUrl>,
     /// The query parameters that are not about the connection.
     pub(crate) options: Vec<(String, String)>,
+    /// The query has a password, so an unknown parameter may be the rest of it.
+    pub(crate) query_is_secret: bool,
 }
 
 fn bad(problem: impl std::fmt::Display) -> Error {
@@ -59,10 +61,7 @@ pub(crate) fn parse(text: &str) -> Result<ParsedUrl, Error> {
             let redis = (base != "memory")
                 .then(|| connection_info(url.clone()))
                 .transpose()?;
-            return Ok(ParsedUrl {
-                redis: redis.map(RedisUrl::from),
-                options: options(&url),
-            });
+            return Ok(parsed(redis.map(RedisUrl::from), &url));
         }
         _ => return Err(bad(format_args!("it must start with {SCHEMES}"))),
     }
@@ -88,6 +87,17 @@ pub(crate) fn parse(text: &str) -> Result<ParsedUrl, Error> {
     let (after, master) = match topology {
         "sentinel" => after.split_once('#').unwrap_or((after, "")),
         _ => (after, ""),
+    };
+    // People append options after the master's name, and one of those may be a password.
+    let (master, after) = match master.split_once(['?', '&']) {
+        Some((master, query)) => (
+            master,
+            format!(
+                "{after}{}{query}",
+                if after.contains('?') { '&' } else { '?' }
+            ),
+        ),
+        None => (master, after.to_owned()),
     };
     let mut urls = Vec::new();
     for host in hosts
@@ -126,24 +136,30 @@ pub(crate) fn parse(text: &str) -> Result<ParsedUrl, Error> {
         }
         _ => Discovery::Fixed(Address::of(&template)),
     };
-    Ok(ParsedUrl {
-        redis: Some(RedisUrl {
+    Ok(parsed(
+        Some(RedisUrl {
             template,
             discovery,
         }),
-        options: options(url),
-    })
+        url,
+    ))
 }
 
 fn connection_info(url: Url) -> Result<ConnectionInfo, Error> {
     url.into_connection_info().map_err(bad)
 }
 
-fn options(url: &Url) -> Vec<(String, String)> {
+fn parsed(redis: Option<RedisUrl>, url: &Url) -> ParsedUrl {
     let pairs = url.query_pairs().into_owned();
-    pairs
+    let options = pairs
         .filter(|(name, _)| !CONNECTION_OPTIONS.contains(&name.as_str()))
-        .collect()
+        .collect();
+    let query_is_secret = url.query_pairs().any(|(name, _)| name.contains("pass"));
+    ParsedUrl {
+        redis,
+        options,
+        query_is_secret,
+    }
 }
 
 #[cfg(feature = "sentinel")]

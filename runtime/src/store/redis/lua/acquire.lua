@@ -20,7 +20,7 @@ local function acquire(key, queue_name, request)
   end
 
   serve(key, queue, head)
-  local state, detail = look(key, permits)
+  local state, detail = look(key, permits, true)
   local first = first_waiter(queue)
   if state == 'room' and not in_gap(queue) and (not first or first[WAITER_HEAD] == head) then
     hold(key, head, tail, permits, life)

@@ -29,11 +29,18 @@ local function expiry_of(hold)
   return tonumber(string.match(hold, '^%d+')) or 0
 end
 
+-- A key of another type is simply not ours. Any other error is no answer, and must not read as one.
+local function read(...)
+  local value = redis.pcall(...)
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then error(value) end
+  return value
+end
+
 local function owns(key, head, permits)
   if permits == 1 then
-    return starts(redis.pcall('GET', key), head)
+    return starts(read('GET', key), head)
   end
-  local hold = redis.pcall('HGET', key, head)
+  local hold = read('HGET', key, head)
   return type(hold) == 'string' and expiry_of(hold) > now(), hold
 end
 
@@ -53,7 +60,8 @@ end
 
 -- Says whether a caller with `permits` fits: 'room', 'full', 'stranger' (another library's lock),
 -- 'record', 'permits' (held with another number) or 'type'. The second result is the detail.
-local function look(key, permits)
+-- A large hash is swept only if `thorough`, or each of many releases would read all of it.
+local function look(key, permits, thorough)
   local kind = redis.call('TYPE', key).ok
   if kind == 'none' then return 'room' end
   if kind == 'string' then
@@ -68,7 +76,7 @@ local function look(key, permits)
   local holders = redis.call('HLEN', key) - 1
   local fits = in_use == permits and (permits == 0 or holders < permits)
   -- Readers always fit, so without the second test their dead would pile up.
-  if not swept[key] and (not fits or holders % 1024 == 1023) then
+  if not swept[key] and (thorough or holders <= 32) and (not fits or holders % 1024 == 1023) then
     sweep(key)
     return look(key, permits)
   end

@@ -55,11 +55,12 @@ local function leave(queue, head)
   end
 end
 
--- Sends "+<id>" (the key is yours) or "?<id>" (ask again). False if the waiter is surely gone.
--- A waiter without a channel, or one that we may not publish to, finds out when it next asks.
+-- Sends "+<id>" (the key is yours), "?<id>" (ask again) or "" (nothing). False if nobody listens
+-- on this node. A waiter without a channel, or one that we may not publish to, finds out when it
+-- next asks.
 local function tell(waiter, sign)
-  local channel = waiter[WAITER_CHANNEL]
-  return channel == '' or redis.pcall('PUBLISH', channel, sign .. waiter[WAITER_ID]) ~= 0
+  local channel, message = waiter[WAITER_CHANNEL], sign and sign .. waiter[WAITER_ID] or ''
+  return channel == '' or redis.pcall('PUBLISH', channel, message) ~= 0
 end
 
 local function in_gap(queue)
@@ -71,19 +72,17 @@ local function serve(key, queue, caller)
   local waiter = first_waiter(queue)
   while waiter and waiter[WAITER_HEAD] ~= caller and not in_gap(queue) do
     local head, permits = waiter[WAITER_HEAD], waiter[WAITER_PERMITS]
-    local state = look(key, permits)
+    -- One that was granted during a migration is still queued, and must keep its full life.
+    local state = permits ~= 1 and owns(key, head, permits) and 'holds' or look(key, permits)
     if state == 'full' or state == 'stranger' then return end
     leave(queue, head)
-    if state == 'room' then
-      -- Written before it is announced: a failed write must not leave a waiter that believes it.
-      hold(key, head, waiter[WAITER_TAIL], permits, waiter[WAITER_EXPIRY] - now())
-      if not tell(waiter, '+') then
-        drop(key, head, permits)
-      elseif permits == 1 then
-        return
-      end
-    else
+    if state ~= 'room' then
       tell(waiter, '?')
+    elseif tell(waiter) then
+      -- A waiter acts on the announcement, so that follows the write and is never taken back.
+      hold(key, head, waiter[WAITER_TAIL], permits, waiter[WAITER_EXPIRY] - now())
+      tell(waiter, '+')
+      if permits == 1 then return end
     end
     waiter = first_waiter(queue)
   end
