@@ -9,3 +9,12 @@ struct Web;
 
 #[doc = include_str!("../../docs/idempotency.md")]
 struct Idempotency;
+
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../docs/testing.md")]
+struct Testing;
+
+#[doc = include_str!("../../docs/observability.md")]
+struct Observability;
