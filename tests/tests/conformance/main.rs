@@ -4,7 +4,6 @@
 //! every kind of lock takes a `&Contest` instead, and is listed in `on_every_backend_and_kind!`.
 //! `scripts/test --test conformance ::cluster` runs one backend.
 
-#[allow(dead_code)]
 #[macro_use]
 mod backend;
 mod contest;

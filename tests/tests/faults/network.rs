@@ -71,7 +71,7 @@ async fn a_token_found_on_a_late_retry_is_not_trusted_past_its_keys_expiry() {
     trap.wait();
     tokio::time::sleep(SHORT).await;
     proxy.restore();
-    let guard = call.await.unwrap();
+    let guard = in_time(call).await.unwrap();
     proxy.silence();
     eventually("the key expires", || server.get("order").is_none());
     assert!(!guard.is_held());
@@ -91,7 +91,8 @@ async fn a_grant_that_arrives_after_its_key_expired_is_not_trusted() {
     let rival = client(server.url()).lock("order").wait(LONG).await.unwrap();
     proxy.restore();
     assert!(
-        call.await
+        in_time(call)
+            .await
             .is_err_and(|error| error.is_retryable() && !error.body_finished())
     );
     rival.release().await.unwrap();
@@ -181,7 +182,7 @@ async fn a_hold_survives_cuts_and_a_half_open_connection() {
         proxy.silence_open();
         tokio::time::sleep(ttl).await;
     });
-    call.await.unwrap();
+    in_time(call).await.unwrap();
 }
 
 #[tokio::test]

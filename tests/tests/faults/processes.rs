@@ -36,7 +36,11 @@ fn four_processes_lose_updates_without_the_attribute_and_none_with_it() {
             .unwrap();
         println!("ready");
         let counter = read_line();
-        for _ in 0..2500 {
+        for done in 0..2500 {
+            // A sign of life, so that a slow machine is not taken for a hang.
+            if done % 100 == 0 {
+                println!("{done}");
+            }
             match counter.as_str() {
                 "locked" => increment_locked(&mut redis, &counter).unwrap(),
                 _ => increment(&mut redis, &counter),

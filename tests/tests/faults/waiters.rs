@@ -12,6 +12,17 @@ fn channels(server: &Server) -> Vec<String> {
     server.query(&["PUBSUB", "CHANNELS"])
 }
 
+/// The waiter's channel, once its place in the queue names it.
+fn channel_in_queue(server: &Server) -> String {
+    fnlock_tests::wait_for("the queue names the waiter's channel", || {
+        let channel = channels(server).pop()?;
+        let names_it = |key: &String| {
+            String::from_utf8_lossy(&server.query::<Vec<u8>>(&["GET", key])).contains(&channel)
+        };
+        server.keys().iter().any(names_it).then_some(channel)
+    })
+}
+
 /// Queues `waiter` behind `holder`, runs `meanwhile`, releases, and sees the waiter get the key.
 async fn hand_over(holder: &Locks, waiter: &Locks, meanwhile: impl FnOnce()) {
     let guard = holder.lock("order").ttl(LONG).await.unwrap();
@@ -28,7 +39,7 @@ async fn a_release_wakes_the_waiter_on_its_channel() {
     let mut monitor = server.monitor();
     let mut channel = String::new();
     hand_over(&client(server.url()), &client(server.url()), || {
-        channel = fnlock_tests::wait_for("the waiter subscribes", || channels(&server).pop());
+        channel = channel_in_queue(&server);
     })
     .await;
     let commands = monitor.commands();
@@ -36,16 +47,25 @@ async fn a_release_wakes_the_waiter_on_its_channel() {
         commands
             .iter()
             .any(|it| it.name == "PUBLISH" && it.args[0] == channel),
-        "{commands:#?}"
+        "{commands:?}"
     );
 }
 
 #[tokio::test]
 async fn a_lost_wake_up_does_not_strand_the_waiter() {
     let server = Server::start();
+    hand_over(&client(server.url()), &client(server.url()), || {
+        channel_in_queue(&server);
+        server.run(&["ACL", "SETUSER", "default", "-publish"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_subscription_that_hangs_does_not_strand_the_waiter() {
+    let server = Server::start();
     let proxy = Proxy::start(&server);
     let (holder, waiter) = (client(server.url()), client(proxy.url()));
-    // The server takes the subscriber to be listening, but what it sends is never delivered.
     let trap = proxy.trap("SUBSCRIBE", fnlock_tests::Fault::HoldReply);
     hand_over(&holder, &waiter, || trap.wait()).await;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fnlock::{Error, ErrorKind, Locks, distributed_lock};
-use fnlock_tests::{Command, LONG, Monitor, SHORT, Server, eventually, fails_with};
+use fnlock_tests::{Command, LONG, Monitor, SHORT, Server, eventually, fails_with, in_time};
 use futures_util::future::try_join_all;
 
 use crate::client;
@@ -76,7 +76,7 @@ async fn an_expired_holder_leaves_the_next_ones_value_and_expiry_alone() {
         let _next = b.lock(key).ttl(LONG * 10).await.unwrap();
         let token = server.get(key);
         if ttl == SHORT {
-            stale.lost().await;
+            in_time(stale.lost()).await;
         }
         fails_with(stale.release().await, ErrorKind::Lost);
         assert_eq!(server.get(key), token);
@@ -147,10 +147,7 @@ async fn the_users_own_data_gives_key_in_use_and_is_untouched() {
             lock().shared(),
             locks.lock_all(["free", key]),
         ] {
-            let error = fails_with(
-                fnlock_tests::in_time(request.into_future()).await,
-                ErrorKind::KeyInUse,
-            );
+            let error = fails_with(in_time(request.into_future()).await, ErrorKind::KeyInUse);
             assert_eq!(error.key(), Some(key.as_str()));
         }
         fails_with(locks.force_release(key).await, ErrorKind::KeyInUse);
@@ -173,7 +170,7 @@ async fn one_bad_key_does_not_spoil_its_batch() {
         .unwrap();
 
     let replaced = guards.remove(50);
-    replaced.lost().await;
+    in_time(replaced.lost()).await;
     let (replaced, others) = tokio::join!(
         replaced.release(),
         try_join_all(guards.into_iter().map(|it| it.release()))
