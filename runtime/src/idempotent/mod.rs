@@ -7,6 +7,7 @@ mod replay;
 
 use std::borrow::Cow;
 use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -15,7 +16,8 @@ use serde::de::DeserializeOwned;
 use self::record::{Fingerprint, Record};
 pub use self::replay::Replay;
 use crate::engine::Parting;
-use crate::lock::{Acquired, Caller, Ran};
+use crate::lock::{Acquired, Caller, Running, conclude};
+use crate::observe::Meter;
 use crate::{Error, ErrorKind, Lease, LockRequest, OnLost, observe};
 
 /// What the default `wait` adds to `ttl`, so that it outlasts a crashed run's claim.
@@ -60,6 +62,12 @@ pub struct IdempotentRequest {
     name: Cow<'static, str>,
     window: Duration,
     fingerprint: Option<Fingerprint>,
+}
+
+enum Started {
+    Running(Running),
+    /// The body of the record that an earlier run left.
+    Done(Arc<[u8]>, Meter),
 }
 
 impl IdempotentRequest {
@@ -222,6 +230,31 @@ impl IdempotentRequest {
         body: impl FnOnce(Lease) -> F,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
+        let mut running = match self.start(caller).await? {
+            Started::Running(running) => running,
+            Started::Done(record, meter) => {
+                let value = self
+                    .recorded_value(&record)
+                    .and_then(|value| replay.decode(value).map_err(|cause| duplicate(&cause)));
+                self.report_duplicate(meter, value.as_ref().err())?;
+                return value.map(|value| Ok(Outcome::Replayed(value)));
+            }
+        };
+        let value = running.run(body).await;
+        // No await lies between the body's end and this, so a drop cannot lose the record.
+        let parting = match &value {
+            Some(Ok(value)) => self.record(
+                replay.encode(value, self.lock.locks.0.max_result_size),
+                replay.is_on,
+            ),
+            _ if running.was_cut_short() => Parting::Abandon,
+            _ => Parting::Release,
+        };
+        let value = conclude(value, running.finish(parting).await, Result::is_err)?;
+        Ok(value.map(Outcome::Ran))
+    }
+
+    async fn start(&mut self, caller: Caller) -> Result<Started, Error> {
         if self.window < Duration::from_millis(1) {
             self.lock
                 .refuse(Error::config("`window` must be at least 1 ms"));
@@ -229,37 +262,24 @@ impl IdempotentRequest {
         self.lock
             .wait
             .get_or_insert(self.lock.terms.ttl.saturating_add(WAIT_PAST_TTL));
-        let mut guard = match self.lock.acquire(caller).await? {
-            Acquired::Guard(guard) => guard,
-            Acquired::Record(record, mut meter) => {
-                let key = self.lock.first_key();
-                let value = self
-                    .replay(&record, &replay)
-                    .map_err(|error| error.with_key(key));
-                let value = value.inspect_err(|error| meter.failed(error))?;
-                meter.replayed();
-                observe::replayed(meter.template, key);
-                return Ok(Ok(Outcome::Replayed(value)));
+        Ok(match self.lock.acquire(caller).await? {
+            Acquired::Guard(mut guard) => {
+                guard.abandon_on_drop();
+                Started::Running(Running::new(guard, &self.lock, caller))
             }
-        };
-        guard.abandon_on_drop();
-        let ran = guard.run(self.lock.manner(caller), body).await;
-        // No await lies between the body's end and this, so a drop cannot lose the record.
-        let parting = match &ran {
-            Ran::Returned(Ok(value)) => self.record(
-                replay.encode(value, self.lock.locks.0.max_result_size),
-                replay.is_on,
-            ),
-            Ran::Returned(Err(_)) | Ran::Panicked(_) => Parting::Release,
-            Ran::Cancelled(_) => Parting::Abandon,
-        };
-        let parted = guard.part(parting).await;
-        match ran.into_value()? {
-            Ok(value) => parted
-                .map(|()| Ok(Outcome::Ran(value)))
-                .map_err(Error::after_body),
-            Err(own) => Ok(Err(own)),
+            Acquired::Record(record, meter) => Started::Done(record, meter),
+        })
+    }
+
+    fn report_duplicate(&self, mut meter: Meter, error: Option<&Error>) -> Result<(), Error> {
+        let key = self.lock.first_key();
+        if let Some(error) = error {
+            meter.failed(error);
+            return Err(error.clone().with_key(key));
         }
+        meter.replayed();
+        observe::replayed(meter.template, key);
+        Ok(())
     }
 
     fn record(&self, encoded: Result<Vec<u8>, String>, wanted: bool) -> Parting {
@@ -276,11 +296,6 @@ impl IdempotentRequest {
             body: record.to_bytes().into(),
             window: self.window,
         }
-    }
-
-    fn replay<T>(&self, record: &[u8], replay: &Replay<T>) -> Result<T, Error> {
-        let value = self.recorded_value(record)?;
-        replay.decode(value).map_err(|cause| duplicate(&cause))
     }
 
     fn recorded_value<'r>(&self, record: &'r [u8]) -> Result<&'r [u8], Error> {

@@ -44,7 +44,7 @@ impl Guard {
     /// # Errors
     ///
     /// `Lost` if the lock had ended before this call.
-    pub async fn release(self) -> Result<(), Error> {
+    pub async fn release(mut self) -> Result<(), Error> {
         self.part(Parting::Release).await
     }
 
@@ -62,7 +62,7 @@ impl Guard {
         self.on_drop = OnDrop::Abandon;
     }
 
-    pub(crate) async fn part(mut self, parting: Parting) -> Result<(), Error> {
+    pub(crate) async fn part(&mut self, parting: Parting) -> Result<(), Error> {
         let lease = &self.lease;
         // The engine knows each claim's own lease, but not that of the hold that it re-entered.
         let mut result = lease.tickets.iter().try_for_each(|ticket| {

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::few::Few;
 use crate::clock::Time;
-use crate::engine::{Fence, Loss, Standing, Ticket};
+use crate::engine::{Fence, Standing, Ticket};
 use crate::{Error, Locks};
 
 /// A view of a held lock. It does not keep the lock: once that is released, it reads as lost.
@@ -131,10 +131,6 @@ impl Lease {
                 Some(loss) => Err(self.about(ticket, loss.into())),
                 None => Ok(()),
             })
-    }
-
-    pub(super) fn error(&self, loss: Loss) -> Error {
-        Error::from(loss).with_key(self.key())
     }
 
     pub(super) fn about(&self, ticket: &Ticket, error: Error) -> Error {

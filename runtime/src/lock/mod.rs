@@ -12,4 +12,4 @@ pub(crate) use self::acquire::{Acquired, Caller};
 pub use self::guard::Guard;
 pub use self::lease::Lease;
 pub use self::request::{LockRequest, OnLost};
-pub(crate) use self::run::Ran;
+pub(crate) use self::run::{Running, conclude};

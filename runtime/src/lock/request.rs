@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::few::Few;
-use super::{Acquired, Caller, Guard, Lease};
-use crate::engine::Terms;
+use super::{Acquired, Caller, Guard, Lease, Running, conclude};
+use crate::engine::{Parting, Terms};
 use crate::key::Key;
 use crate::store::Share;
 use crate::{Error, ErrorKind, Locks};
@@ -200,7 +200,7 @@ impl LockRequest {
         Err(Error::config(problem).with_key(self.first_key()))
     }
 
-    async fn guard(self, caller: Caller) -> Result<Guard, Error> {
+    async fn guard(&self, caller: Caller) -> Result<Guard, Error> {
         match self.acquire(caller).await? {
             Acquired::Guard(guard) => Ok(guard),
             Acquired::Record(..) => Err(Error::no_answer()),
@@ -288,15 +288,13 @@ impl LockRequest {
         body: impl FnOnce(Lease) -> F,
         failed: impl FnOnce(&F::Output) -> bool,
     ) -> Result<F::Output, Error> {
-        let manner = self.manner(caller);
-        let mut guard = self.guard(caller).await?;
-        let ran = guard.run(manner, body).await;
-        let released = guard.release().await;
-        let value = ran.into_value()?;
-        match released {
-            Err(lost) if !failed(&value) => Err(lost.after_body()),
-            _ => Ok(value),
-        }
+        let mut running = self.start(caller).await?;
+        let value = running.run(body).await;
+        conclude(value, running.finish(Parting::Release).await, failed)
+    }
+
+    async fn start(&self, caller: Caller) -> Result<Running, Error> {
+        Ok(Running::new(self.guard(caller).await?, self, caller))
     }
 }
 
@@ -305,6 +303,6 @@ impl IntoFuture for LockRequest {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.guard(Caller::Guard))
+        Box::pin(async move { self.guard(Caller::Guard).await })
     }
 }

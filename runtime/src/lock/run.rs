@@ -1,118 +1,167 @@
 //! Running a body under a lease.
+//!
+//! Nothing here is generic over the body, so an annotated function adds little to a build.
 
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use tracing::Span;
 
 use super::nesting::{self, Frame};
 use super::{Caller, Guard, Lease, LockRequest, OnLost};
 use crate::clock::Time;
-use crate::engine::Loss;
+use crate::engine::{Loss, Parting};
 use crate::{Error, observe};
 
-/// How a body is to be run.
-#[derive(Clone, Copy)]
-pub(crate) struct Manner {
+/// A held lock whose body is yet to end. Declare the body after it, so that the body and all that
+/// it owns are dropped before the lock is released.
+pub(crate) struct Running {
+    guard: Guard,
     on_lost: OnLost,
-    reentrant: bool,
-    for_record: bool,
+    span: Span,
+    frame: Option<Frame>,
+    /// Made when the body first waits.
+    lost: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    good_until: Time,
+    is_nested: bool,
+    started: bool,
+    upset: Option<Upset>,
 }
 
-pub(crate) enum Ran<T> {
-    Returned(T),
+/// How a body ended, other than by returning.
+enum Upset {
     /// Caught, so that the release is awaited even if the panic goes on to end the process.
     Panicked(Box<dyn Any + Send>),
     Cancelled(Error),
 }
 
-impl<T> Ran<T> {
-    /// Lets a panic go on.
-    pub(crate) fn into_value(self) -> Result<T, Error> {
-        match self {
-            Self::Returned(value) => Ok(value),
-            Self::Panicked(panic) => resume_unwind(panic),
-            Self::Cancelled(error) => Err(error),
+impl Running {
+    pub(crate) fn new(guard: Guard, request: &LockRequest, caller: Caller) -> Self {
+        let frame = Frame {
+            lease: guard.lease.clone(),
+            reentrant: request.reentrant || caller == Caller::Async,
+            for_record: request.terms.for_record,
+        };
+        Self {
+            on_lost: request.on_lost,
+            span: observe::holding(request.template, guard.key()),
+            frame: Some(frame),
+            lost: None,
+            good_until: Time::ZERO,
+            is_nested: guard.tickets.iter().any(|ticket| ticket.outer.is_some()),
+            started: false,
+            upset: None,
+            guard,
         }
     }
-}
 
-impl LockRequest {
-    pub(crate) fn manner(&self, caller: Caller) -> Manner {
-        Manner {
-            on_lost: self.on_lost,
-            reentrant: self.reentrant || caller == Caller::Async,
-            for_record: self.terms.for_record,
-        }
-    }
-}
-
-impl Guard {
-    /// The body, with all that it owns, is dropped before this returns or is itself dropped.
+    /// Runs the body, and gives its value unless it panicked or was cancelled.
     ///
-    /// It comes as a closure so that its future is made in place, and stored once.
+    /// The body comes as a closure so that its future is made in place, and stored once.
     pub(crate) async fn run<F: Future>(
         &mut self,
-        manner: Manner,
         body: impl FnOnce(Lease) -> F,
-    ) -> Ran<F::Output> {
-        let lease = &self.lease;
-        let span = observe::holding(self.meter.template, lease.key());
-        let Manner {
-            on_lost,
-            reentrant,
-            for_record,
-        } = manner;
-        let mut frame = Some(Frame {
-            lease: lease.clone(),
-            reentrant,
-            for_record,
-        });
-        let mut body = pin!(async move { body(lease.clone()).await });
-        let mut lost = pin!(lease.lost());
-        let is_nested = lease.tickets.iter().any(|ticket| ticket.outer.is_some());
-        let cancelled = || {
-            let error = lease
-                .check()
-                .err()
-                .unwrap_or_else(|| lease.error(Loss::Released));
-            Poll::Ready(Ran::Cancelled(error))
-        };
-        let (mut started, mut good_until) = (false, Time::ZERO);
+    ) -> Option<F::Output> {
+        let lease = self.guard.lease.clone();
+        let mut body = pin!(async move { body(lease).await });
         poll_fn(|cx| {
-            // The clock is read before every poll: after a pause, the timer may not have fired yet.
-            // A lock of many keys is gone through only when its earliest deadline has passed.
-            if !started || on_lost == OnLost::Cancel {
-                let now = Time::now();
-                let ended = started && lost.as_mut().poll(cx).is_ready();
-                if now >= good_until {
-                    good_until = lease.good_until();
-                }
-                if ended
-                    || (now >= good_until && !lease.is_held())
-                    || (is_nested && nesting::has_escaped(lease))
-                {
-                    return cancelled();
-                }
-            }
-            let is_first_poll = !std::mem::replace(&mut started, true);
-            let _entered = span.enter();
-            let poll = || nesting::within(&mut frame, || body.as_mut().poll(cx));
-            match catch_unwind(AssertUnwindSafe(poll)) {
-                Ok(Poll::Ready(value)) => Poll::Ready(Ran::Returned(value)),
-                Err(panic) => Poll::Ready(Ran::Panicked(panic)),
-                // A body that never waits does not pay for watching.
-                Ok(Poll::Pending)
-                    if is_first_poll
-                        && on_lost == OnLost::Cancel
-                        && lost.as_mut().poll(cx).is_ready() =>
-                {
-                    cancelled()
-                }
-                Ok(Poll::Pending) => Poll::Pending,
-            }
+            let mut value = None;
+            let ended = self.poll(cx, &mut |cx| {
+                body.as_mut()
+                    .poll(cx)
+                    .map(|returned| value = Some(returned))
+            });
+            ended.map(|()| value)
         })
         .await
+    }
+
+    fn poll(
+        &mut self,
+        cx: &mut Context,
+        body: &mut dyn FnMut(&mut Context) -> Poll<()>,
+    ) -> Poll<()> {
+        if (!self.started || self.on_lost == OnLost::Cancel) && self.has_ended(cx) {
+            return self.cancel();
+        }
+        self.started = true;
+        let entered = self.span.enter();
+        let polled = catch_unwind(AssertUnwindSafe(|| {
+            nesting::within(&mut self.frame, || body(cx))
+        }));
+        drop(entered);
+        match polled {
+            Ok(Poll::Pending) if self.on_lost == OnLost::Cancel && self.lost.is_none() => {
+                let lease = self.guard.lease.clone();
+                self.lost = Some(Box::pin(async move { lease.lost().await }));
+                if self.has_ended(cx) {
+                    self.cancel()
+                } else {
+                    Poll::Pending
+                }
+            }
+            Ok(polled) => polled,
+            Err(panic) => {
+                self.upset = Some(Upset::Panicked(panic));
+                Poll::Ready(())
+            }
+        }
+    }
+
+    /// Reads the clock each time: after a pause, the timer may not have fired yet. The keys are
+    /// gone through only when the earliest deadline has passed, since there may be thousands.
+    fn has_ended(&mut self, cx: &mut Context) -> bool {
+        let lease = &self.guard.lease;
+        let now = Time::now();
+        if now >= self.good_until {
+            self.good_until = lease.good_until();
+        }
+        (now >= self.good_until && !lease.is_held())
+            || self
+                .lost
+                .as_mut()
+                .is_some_and(|lost| lost.as_mut().poll(cx).is_ready())
+            || (self.is_nested && nesting::has_escaped(lease))
+    }
+
+    fn cancel(&mut self) -> Poll<()> {
+        let lease = &self.guard.lease;
+        let error = lease
+            .check()
+            .err()
+            .unwrap_or_else(|| Error::from(Loss::Released).with_key(lease.key()));
+        self.upset = Some(Upset::Cancelled(error));
+        Poll::Ready(())
+    }
+
+    /// Whether the body was dropped half-way, so that what it had sent may still be running.
+    pub(crate) fn was_cut_short(&self) -> bool {
+        self.started && matches!(self.upset, Some(Upset::Cancelled(_)))
+    }
+
+    /// Gives the lock up, and then lets a panic go on. Fails if the lock ended before the body did.
+    pub(crate) async fn finish(&mut self, parting: Parting) -> Result<(), Error> {
+        let parted = self.guard.part(parting).await;
+        match self.upset.take() {
+            None => parted.map_err(Error::after_body),
+            Some(Upset::Cancelled(error)) => Err(error),
+            Some(Upset::Panicked(panic)) => resume_unwind(panic),
+        }
+    }
+}
+
+/// What the caller gets: the body's own failure wins over the loss of the lock.
+pub(crate) fn conclude<T>(
+    value: Option<T>,
+    finished: Result<(), Error>,
+    failed: impl FnOnce(&T) -> bool,
+) -> Result<T, Error> {
+    match (value, finished) {
+        (Some(value), Ok(())) => Ok(value),
+        (Some(value), Err(_)) if failed(&value) => Ok(value),
+        (_, finished) => Err(finished.err().unwrap_or_else(|| Loss::Released.into())),
     }
 }

@@ -17,10 +17,24 @@ pub(crate) enum Helper {
 
 /// For each slot, the first four lower-case letters that hash to it.
 static TAILS: LazyLock<Vec<[u8; TAIL]>> = LazyLock::new(|| {
+    // The hash of four letters is that of the first two XOR that of the last two. Hashing all
+    // 456,976 tails would stall the engine's thread in a debug build.
+    let pairs: Vec<_> = (b'a'..=b'z')
+        .flat_map(|a| (b'a'..=b'z').map(move |b| (a, b, hash(&[a, b, 0, 0]), hash(&[a, b]))))
+        .collect();
     let mut tails = vec![[0; TAIL]; usize::from(SLOTS)];
-    for number in (0..26_u32.pow(4)).rev() {
-        let tail = [26 * 26 * 26, 26 * 26, 26, 1].map(|place| b'a' + (number / place % 26) as u8);
-        tails[usize::from(hash(&tail))] = tail;
+    let mut missing = SLOTS;
+    for &(a, b, front, _) in &pairs {
+        for &(c, d, _, back) in &pairs {
+            let tail = &mut tails[usize::from(front ^ back)];
+            if tail[0] == 0 {
+                *tail = [a, b, c, d];
+                missing -= 1;
+            }
+        }
+        if missing == 0 {
+            break;
+        }
     }
     tails
 });

@@ -49,9 +49,17 @@ fn bad(problem: impl std::fmt::Display) -> Error {
 }
 
 pub(crate) fn parse(text: &str) -> Result<ParsedUrl, Error> {
-    let Some((scheme, rest)) = text.trim().split_once(':') else {
+    // Some readers of .env files leave the quotes on.
+    let text = text.trim();
+    let unquoted = ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    let Some((scheme, rest)) = unquoted.unwrap_or(text).trim().split_once(':') else {
         return Err(bad(format_args!("it must start with {SCHEMES}")));
     };
+    if rest.parse::<u16>().is_ok() {
+        return parse(&format!("redis://{scheme}:{rest}"));
+    }
     let scheme = scheme.to_ascii_lowercase();
     let (base, topology) = scheme.split_once('-').unwrap_or((&scheme, ""));
     match (base, topology) {
