@@ -19,7 +19,7 @@ impl Deployment {
     pub fn start(topology: Topology) -> Self {
         match topology {
             Topology::Single => Self::Single(Box::new(Server::start())),
-            Topology::Sentinel => Self::Sentinel(Sentinel::start()),
+            Topology::Sentinel => Self::Sentinel(sentinel_with_one_leader()),
             Topology::Cluster => Self::Cluster(Cluster::start()),
         }
     }
@@ -43,6 +43,11 @@ impl Deployment {
         data.iter().chain(sentinels)
     }
 
+    pub fn logs(&self) -> String {
+        let log = |server: &Server| format!("== {}\n{}", server.address(), server.log());
+        self.servers().map(log).collect()
+    }
+
     pub fn keys_without_expiry(&self) -> Vec<String> {
         let mut found = Vec::new();
         for primary in self.servers().filter(|server| server.is_primary()) {
@@ -54,4 +59,14 @@ impl Deployment {
         }
         found
     }
+}
+
+/// With timeouts this short, rival sentinels can each promote a replica, which would be a fault
+/// that the history does not show. So all of them vote, but only the first starts a failover.
+fn sentinel_with_one_leader() -> Sentinel {
+    let sentinel = Sentinel::start();
+    for voter in &sentinel.sentinels()[1..] {
+        voter.run(&["SENTINEL", "SET", Sentinel::NAME, "quorum", "9"]);
+    }
+    sentinel
 }

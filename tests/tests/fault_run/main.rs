@@ -2,7 +2,7 @@
 //! Redis, and a checker then reads the history. `scripts/fault-run` makes it long.
 //!
 //! The seed fixes the order and length of the faults and each caller's calls. Timing is the
-//! machine's, so the history of each run is kept in the target folder.
+//! machine's, so the history and the servers' logs are kept in the target folder.
 
 mod body;
 mod check;
@@ -67,6 +67,7 @@ fn run(role: &Role, client: Client, topology: Topology, rounds: u64) -> Run {
     crew.await_progress();
     crew.finish();
     faults::note_keys_without_expiry(&crew, &deployment);
+    std::fs::write(file.with_extension("log"), deployment.logs()).unwrap();
 
     let history = crew.into_history();
     let verdict = check::check(&history);
