@@ -107,7 +107,7 @@ impl News {
     /// A panic in one of them must not end the thread that every other caller depends on.
     fn deliver(self) {
         for (key, loss) in self.lost {
-            _ = catch_unwind(AssertUnwindSafe(|| observe::lost(&key, loss)));
+            observe::lost(&key, loss);
         }
         for ticket in self.changed {
             _ = catch_unwind(AssertUnwindSafe(|| ticket.wake()));

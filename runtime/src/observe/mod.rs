@@ -3,6 +3,7 @@
 mod meter;
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tracing::{Span, debug, debug_span, info, warn};
 
@@ -11,6 +12,12 @@ use crate::engine::Loss;
 use crate::{Error, ErrorKind};
 
 const TARGET: &str = "fnlock";
+
+/// For events on fnlock's own thread: a subscriber that panics there must not end the work that
+/// every caller depends on.
+fn shielded(event: impl FnOnce()) {
+    _ = catch_unwind(AssertUnwindSafe(event));
+}
 
 pub(crate) fn waiting(template: &'static str, key: &str) -> Span {
     debug_span!(target: TARGET, "fnlock.wait", template, key)
@@ -33,7 +40,7 @@ pub(crate) fn replayed(template: &'static str, key: &str) {
 }
 
 pub(crate) fn lost(key: &str, loss: Loss) {
-    warn!(target: TARGET, key, "{}", Error::from(loss));
+    shielded(|| warn!(target: TARGET, key, "{}", Error::from(loss)));
 }
 
 pub(crate) fn unconfirmed(key: &str, what: &str, error: &Error) {
@@ -49,11 +56,11 @@ pub(crate) fn unflushed() {
 }
 
 pub(crate) fn disconnected(address: &impl Display, error: &Error) {
-    warn!(target: TARGET, %address, %error, "no connection to Redis");
+    shielded(|| warn!(target: TARGET, %address, %error, "no connection to Redis"));
 }
 
 pub(crate) fn reconnected(address: &impl Display) {
-    info!(target: TARGET, %address, "reconnected to Redis");
+    shielded(|| info!(target: TARGET, %address, "reconnected to Redis"));
 }
 
 pub(crate) fn unknown_option(name: Option<&str>) {
@@ -76,5 +83,5 @@ pub(crate) fn missing(missing: Missing) {
         }
         Missing::PubSub => "pub/sub (SUBSCRIBE), so waiters poll instead of being woken",
     };
-    warn!(target: TARGET, "Redis does not allow {consequence}");
+    shielded(|| warn!(target: TARGET, "Redis does not allow {consequence}"));
 }
