@@ -9,6 +9,7 @@ mod backend;
 mod contest;
 
 mod cancellation;
+mod combinations;
 mod fencing;
 mod locking;
 mod loss;

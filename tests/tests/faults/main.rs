@@ -4,8 +4,10 @@ mod classic;
 mod connecting;
 mod defaults;
 mod harness;
+mod host;
 mod network;
 mod processes;
+mod verdicts;
 mod waiters;
 mod wire;
 

@@ -2,9 +2,12 @@
 
 mod acl;
 mod cluster;
+mod comeback;
 #[cfg(feature = "credentials")]
 mod credentials;
 mod memory;
+mod migration;
+mod refusals;
 mod replicas;
 mod restart;
 mod restricted;

@@ -1,0 +1,70 @@
+//! The grace and the replica requirement on a primary that has a past.
+
+use std::time::{Duration, Instant};
+
+use fnlock::{ErrorKind, Locks};
+use fnlock_tests::{Sentinel, Server, ServerBuilder, begin, eventually, in_time};
+
+use crate::support::{LONG, assert_kind, client, cycle, refusal};
+
+/// `Server::restart` removes a snapshot only if it has the usual name.
+fn keeping_its_snapshot() -> ServerBuilder {
+    Server::builder().config("dbfilename kept.rdb")
+}
+
+/// From Redis 7 on, such a primary starts a new replication history, as a promoted replica does.
+#[tokio::test]
+async fn a_primary_restarted_from_its_snapshot_still_needs_its_replica() {
+    let primary = keeping_its_snapshot().start();
+    let replica = primary.add_replica();
+    let locks = client(primary.url());
+    cycle(&locks, "order").await;
+
+    primary.run(&["SET", "saved", "yes"]);
+    primary.run(&["SAVE"]);
+    replica.stop();
+    primary.restart();
+    assert!(primary.get("saved").is_some());
+    assert_kind(&refusal(&locks, "order").await, ErrorKind::Unavailable);
+
+    replica.restart();
+    cycle(&locks, "order").await;
+}
+
+#[tokio::test]
+async fn under_sentinel_a_new_client_is_granted_nothing_by_a_primary_that_lost_its_replicas() {
+    let sentinel = Sentinel::steady();
+    let (primary, replicas) = (sentinel.primary(), sentinel.replicas());
+    replicas.iter().for_each(|replica| replica.stop());
+    eventually("the primary is alone", || {
+        primary.count("connected_slaves") == 0
+    });
+    let locks = client(sentinel.url());
+    assert_kind(&refusal(&locks, "order").await, ErrorKind::Unavailable);
+
+    replicas[0].restart();
+    cycle(&locks, "order").await;
+}
+
+#[tokio::test]
+async fn the_grace_runs_from_the_end_of_a_slow_load() {
+    let (keys, each, grace) = (16, Duration::from_millis(250), Duration::from_secs(2));
+    let server = keeping_its_snapshot()
+        .config(format!("key-load-delay {}", each.as_micros()))
+        .config("rdbcompression no")
+        .start();
+    // A server that is loading answers its clients after every 2 MiB.
+    for key in 0..keys {
+        server.run(&["SETRANGE", &key.to_string(), "2097152", "x"]);
+    }
+    server.run(&["SAVE"]);
+    server.stop();
+
+    let locks = Locks::builder(server.bare_url()).restart_grace(grace);
+    let call = begin(locks.timeout(LONG).build().unwrap().lock("order"));
+    let before_restart = Instant::now();
+    server.restart();
+    let _guard = in_time(call).await.unwrap();
+    let waited = before_restart.elapsed();
+    assert!(waited >= each * keys + grace, "{waited:?}");
+}
