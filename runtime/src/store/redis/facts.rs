@@ -23,8 +23,7 @@ pub(super) struct Facts {
     pub(super) is_replica: bool,
     /// It is loading its data, and its grace starts when that ends.
     pub(super) loading: bool,
-    /// It has been seen out of office since it was last seen as the primary.
-    was_demoted: bool,
+
     run_id: Option<String>,
     /// The replication history that it left when it was promoted.
     former_history: Option<String>,
@@ -45,7 +44,6 @@ impl Facts {
     pub(super) fn saw_failover(&mut self, grace: Duration, now: Time) {
         self.grace_until = self.grace_until.max(now + grace);
         self.promoted = true;
-        self.was_demoted = true;
     }
 
     /// `HELLO` needs no permission, so it tells the role and mode even where `INFO` is denied.
@@ -98,16 +96,17 @@ impl Facts {
             self.grace_until = self.grace_until.max(now + grace);
         }
         self.loading = number("loading") == Some(1);
-        self.was_demoted |= self.is_replica;
+
         if self.is_replica || self.loading {
             return;
         }
 
-        let former_history =
-            text("master_replid2").filter(|id| id.bytes().any(|digit| digit != b'0'));
-        // A primary that restarts from its own snapshot also starts a new history.
-        let restarted = self.run_id.is_some() && self.run_id != text("run_id") && !self.was_demoted;
-        if former_history.is_some() && former_history != self.former_history && !restarted {
+        // A primary that restarts from its own snapshot also leaves a history, but has never
+        // received anything from another. Servers without that counter leave none.
+        let was_replica = number("total_net_repl_input_bytes") != Some(0);
+        let former_history = text("master_replid2")
+            .filter(|id| was_replica && id.bytes().any(|digit| digit != b'0'));
+        if former_history.is_some() && former_history != self.former_history {
             // A replica that has just been promoted must be able to serve alone.
             self.replicated = false;
             self.promoted = true;
@@ -119,7 +118,7 @@ impl Facts {
         self.replicated |= settings.discovery.changes_silently()
             && former_history.is_none()
             && number("repl_backlog_active") == Some(1);
-        self.was_demoted = false;
+
         self.former_history = former_history;
         self.run_id = text("run_id");
         let replica = |index| info.get::<String>(&format!("slave{index}"));
