@@ -44,7 +44,7 @@ pub(super) enum Stage {
 pub(super) struct Core {
     pub(super) ticket: Arc<Ticket>,
     pub(super) token: Token,
-    pub(super) terms: Terms,
+    pub(super) terms: Arc<Terms>,
     pub(super) in_flight: bool,
     /// It has asked for a place in the store's queue.
     pub(super) may_queue: bool,

@@ -15,19 +15,28 @@ const TURN: Duration = Duration::from_millis(2);
 /// A handed key that is still held after this long gets its full life.
 const HANDED_RENEWAL: Duration = Duration::from_millis(10);
 
+const RENEWAL_GRID: Duration = Duration::from_millis(50);
+
 #[derive(Clone)]
 pub(super) struct Holding {
     deadline: Time,
     renew_at: Time,
     turn_until: Time,
+    /// Boxed, since most locks have none.
+    limits: Option<Box<Limits>>,
+
+    fence: Option<Box<FenceWish>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Limits {
     /// When `max_hold` and `min_hold` began, at the earliest and at the latest. They differ by the
     /// round trip, and each limit takes the one that errs on its own side.
     began: Option<(Time, Time)>,
     /// Set by a nested call with a `min_hold` of its own.
     keep_until: Time,
-    /// The life that the renewal in flight asked for.
-    renewing_for: Duration,
-    fence: Option<Box<FenceWish>>,
+    /// How much less than `ttl` the renewal in flight asked for.
+    shortfall: Duration,
 }
 
 #[derive(Clone)]
@@ -43,11 +52,19 @@ impl Holding {
             deadline,
             renew_at,
             turn_until: step.now + TURN,
-            began: (!core.terms.one_of_many).then_some((sent, step.now)),
-            keep_until: Time::ZERO,
-            renewing_for: Duration::ZERO,
+            limits: (core.terms.limits_hold() && !core.terms.one_of_many).then(|| {
+                Box::new(Limits {
+                    began: Some((sent, step.now)),
+                    ..Limits::default()
+                })
+            }),
+
             fence: None,
         }
+    }
+
+    fn limits(&self) -> Limits {
+        self.limits.as_deref().copied().unwrap_or_default()
     }
 
     fn start(self, core: &Core, step: &mut Step) -> Stage {
@@ -85,7 +102,7 @@ impl Holding {
         now < self.turn_until
             && !core.in_flight
             && !core.is_nested()
-            && self.keep_until == Time::ZERO
+            && self.limits.is_none()
             && core.ticket.loss(now).is_none()
     }
 
@@ -96,24 +113,29 @@ impl Holding {
 
     /// Starts `max_hold` and `min_hold` for one of several keys.
     pub(super) fn begin(&mut self, now: Time) {
-        self.began = Some((now, now));
+        self.limits.get_or_insert_default().began = Some((now, now));
         self.hurry();
     }
 
     pub(super) fn keep_at_least(&mut self, until: Time) {
-        self.keep_until = self.keep_until.max(until);
+        let limits = self.limits.get_or_insert_default();
+        limits.keep_until = limits.keep_until.max(until);
         self.hurry();
     }
 
     pub(super) fn keep_until(&self, core: &Core) -> Time {
-        let own = self.began.filter(|_| !core.terms.min_hold.is_zero());
+        let own = self
+            .limits()
+            .began
+            .filter(|_| !core.terms.min_hold.is_zero());
         own.map_or(Time::ZERO, |(_, latest)| latest + core.terms.min_hold)
-            .max(self.keep_until)
+            .max(self.limits().keep_until)
     }
 
     /// When the key must be gone, if there is a `max_hold`.
     fn limit(&self, core: &Core) -> Time {
-        self.began
+        self.limits()
+            .began
             .map_or(Time::NEVER, |(earliest, _)| earliest + core.terms.max_hold)
     }
 
@@ -223,12 +245,14 @@ impl Holding {
 
     fn renew(&mut self, core: &mut Core, step: &mut Step) {
         let held = self
+            .limits()
             .began
             .map_or(Duration::ZERO, |(earliest, _)| step.now - earliest);
         let life = core.terms.life(held).max(self.keep_until(core) - step.now);
         let life = life.min(self.limit(core) - step.now);
-        // No more than `ttl` is relied on: an older request that arrives late may set just that.
-        self.renewing_for = life.min(core.terms.ttl);
+        if core.terms.limits_hold() {
+            self.limits.get_or_insert_default().shortfall = core.terms.ttl.saturating_sub(life);
+        }
         self.renew_at = Time::NEVER;
         let fence = self.fence.as_ref().map(|wish| wish.floor);
         core.send(Op::Renew { life, fence }, step);
@@ -243,7 +267,8 @@ impl Holding {
                 return Some(self.lose(loss, core, step));
             }
             Answer::Done | Answer::Fenced(_) => {
-                let deadline = trusted_until(reply.sent, self.renewing_for);
+                // No more than `ttl` is relied on: an older request that arrives late may set that.
+                let deadline = trusted_until(reply.sent, core.terms.ttl - self.limits().shortfall);
                 self.set_deadline(deadline.min(self.last_deadline(core)), core, now);
                 renewal_after(reply.sent, cycle)
             }
@@ -272,7 +297,8 @@ impl Holding {
     }
 }
 
-/// Between a quarter and a third of the way through, on a grid, so that renewals share requests.
+/// Just before a third of the way through, on a grid, so that renewals share requests.
 fn renewal_after(sent: Time, life: Duration) -> Time {
-    (sent + life / 4).next_tick(life / 12)
+    let grid = (life / 12).min(RENEWAL_GRID);
+    (sent + (life / 3 - grid)).next_tick(grid)
 }

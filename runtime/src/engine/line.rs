@@ -1,7 +1,8 @@
 //! The queue for each key inside this process: who may go to the store, and who must wait.
 
-use std::collections::hash_map::{Entry, HashMap};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::terms::Terms;
@@ -35,20 +36,20 @@ pub(super) enum Call {
     Refuse(Error),
 }
 
-/// Calls nested in one hold have a line of their own, so that they exclude each other.
-#[derive(PartialEq, Eq, Hash)]
-struct Place {
-    key: Key,
-    within: Option<Id>,
+/// Tickets are equal if they are in one line. Calls nested in one hold have a line of their own,
+/// so that they exclude each other.
+impl PartialEq for Ticket {
+    fn eq(&self, other: &Self) -> bool {
+        let within = |ticket: &Self| ticket.outer.as_ref().map(|outer| outer.id);
+        std::ptr::eq(self, other) || (self.key == other.key && within(self) == within(other))
+    }
 }
 
-impl From<&Ticket> for Place {
-    fn from(ticket: &Ticket) -> Self {
-        let within = ticket.outer.as_ref().map(|outer| outer.id);
-        Self {
-            key: ticket.key.clone(),
-            within,
-        }
+impl Eq for Ticket {}
+
+impl Hash for Ticket {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.key.as_bytes());
     }
 }
 
@@ -68,13 +69,14 @@ struct Waiters {
     impatient: BTreeSet<Id>,
 }
 
+/// Each line is filed under the ticket that opened it, which takes less room than a key of its own.
 #[derive(Default)]
-pub(super) struct Lines(HashMap<Place, Line>);
+pub(super) struct Lines(HashMap<Arc<Ticket>, Line>);
 
 impl Lines {
     /// Seats a new claim as `Asking` if it can go straight to the store, or else as `Waiting`.
-    pub(super) fn enter(&mut self, ticket: &Ticket, terms: &Terms) -> Result<Seat, Error> {
-        let line = self.0.entry(ticket.into()).or_insert(Line {
+    pub(super) fn enter(&mut self, ticket: &Arc<Ticket>, terms: &Terms) -> Result<Seat, Error> {
+        let line = self.0.entry(ticket.clone()).or_insert(Line {
             share: terms.share,
             ttl_millis: 0,
             asking: 0,
@@ -104,16 +106,13 @@ impl Lines {
         from: Seat,
         to: Seat,
     ) -> Option<(Id, Call)> {
-        let Entry::Occupied(mut entry) = self.0.entry(ticket.into()) else {
-            return None;
-        };
-        let line = entry.get_mut();
+        let line = self.0.get_mut(ticket)?;
         line.stand(ticket.id, from);
         line.sit(ticket.id, terms, to);
         if line.waiters.is_some() || line.inside() > 0 {
             return line.next_call();
         }
-        entry.remove();
+        self.0.remove(ticket);
         if self.0.capacity() > 1024 && self.0.len() < self.0.capacity() / 16 {
             self.0.shrink_to(self.0.len() * 2);
         }
@@ -121,25 +120,21 @@ impl Lines {
     }
 
     pub(super) fn first_waiter(&self, ticket: &Ticket) -> Option<Id> {
-        let waiters = self.0.get(&ticket.into())?.waiters.as_ref()?;
+        let waiters = self.0.get(ticket)?.waiters.as_ref()?;
         waiters.all.keys().next().copied()
     }
 
     pub(super) fn impatient(&self, ticket: &Ticket) -> Vec<Id> {
-        let waiters = self
-            .0
-            .get(&ticket.into())
-            .and_then(|line| line.waiters.as_ref());
+        let waiters = self.0.get(ticket).and_then(|line| line.waiters.as_ref());
         waiters.map_or_else(Vec::new, |waiters| {
             waiters.impatient.iter().copied().collect()
         })
     }
 
     pub(super) fn waiters(&self, key: &Key) -> usize {
-        let line = self.0.get(&Place {
-            key: key.clone(),
-            within: None,
-        });
+        let line = self
+            .0
+            .get(&Ticket::new(0, key.clone(), Share::EXCLUSIVE, None));
         let waiters = line.and_then(|line| line.waiters.as_ref());
         waiters.map_or(0, |waiters| waiters.all.len())
     }

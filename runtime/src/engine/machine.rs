@@ -29,6 +29,8 @@ pub(super) struct Machine {
     next_watch: Time,
     timeout: Duration,
     grace_until: Time,
+    /// Claims in a row mostly have the same terms, and then share them.
+    last_terms: Arc<Terms>,
     pub(super) effects: Effects,
 }
 
@@ -42,6 +44,7 @@ impl Machine {
             next_watch: Time::NEVER,
             timeout,
             grace_until: Time::ZERO,
+            last_terms: Arc::new(Terms::DEFAULT),
             effects: Effects::default(),
         }
     }
@@ -65,6 +68,10 @@ impl Machine {
     ) {
         let id = ticket.id;
         let seated = self.lines.enter(&ticket, &terms);
+        if *self.last_terms != terms {
+            self.last_terms = Arc::new(terms);
+        }
+        let terms = self.last_terms.clone();
         let core = Core {
             ticket,
             token,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::store::Share;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub(crate) share: Share,
     pub(crate) ttl: Duration,

@@ -37,7 +37,7 @@ const SOURCES: [&str; 7] = [
     RENEW,
     lua!("keys", "fence", "counter"),
     lua!("keys", "queue", "record"),
-    lua!("keys", "queue", "release"),
+    lua!("release_plain", "keys", "queue", "release"),
     lua!("keys", "queue", "acquire"),
     lua!("keys", "queue", "inspect"),
 ];

@@ -1,5 +1,5 @@
 -- What can be at a lock's key, and how a holder is put there and taken away.
--- Every script starts with this file.
+-- Every script includes this file.
 --
 -- `permits` is 1 for a plain lock, which is a string. It is 0 for readers, or the number of
 -- permits; then the key is a hash, with that number under MARK and a field for each holder:

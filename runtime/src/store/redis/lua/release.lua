@@ -1,9 +1,5 @@
--- Releases: compares the token, deletes, and hands the key to whoever is next.
---
--- KEYS: n locks, then their n queues (or none).
--- ARGV: for each "<head>", or "<head>:<permits>:<ms to keep the key>:<1 if the caller asks again>".
-
-local count = #ARGV
+-- The releases that release_plain.lua has left: each compares the token, deletes, and hands the key
+-- to whoever is next.
 
 local function release(key, queue_name, request)
   local head = string.sub(request, 1, HEAD)
@@ -27,19 +23,8 @@ local function release(key, queue_name, request)
   if in_gap(queue) then return 'gap' end
 end
 
--- Most locks have no queue, and all of those together take two commands.
-local values, plain = redis.call('MGET', unpack(KEYS)), {}
-for i = 1, count do
-  local value, request = values[i], ARGV[i]
-  if value and not values[count + i] and string.find(value, request, 1, true) == 1 then
-    plain[#plain + 1] = KEYS[i]
-  else
-    -- In order, since an earlier operation may be on the same key.
-    if #plain > 0 then redis.call('DEL', unpack(plain)) end
-    plain = {}
-    attempt(i, release, KEYS[i], KEYS[count + i], request)
-  end
+for _, i in ipairs(remaining) do
+  attempt(i, release, KEYS[i], KEYS[count + i], ARGV[i])
 end
-if #plain > 0 then redis.call('DEL', unpack(plain)) end
 save_queues()
 return reply
