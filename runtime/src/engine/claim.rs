@@ -85,8 +85,8 @@ impl Core {
     }
 
     pub(super) fn tell(&self, standing: Standing, step: &mut Step) {
-        self.ticket.update(|old| *old = standing);
-        step.effects.changed.push(self.ticket.clone());
+        self.ticket
+            .announce(|old| *old = standing, &mut step.effects.sleepers);
     }
 }
 

@@ -169,12 +169,12 @@ impl Holding {
 
     fn answer_fence(&mut self, answer: Fence, core: &Core, step: &mut Step) {
         self.fence = None;
-        core.ticket.update(|standing| {
+        let change = |standing: &mut Standing| {
             if let Standing::Held { fence, .. } = standing {
                 *fence = answer;
             }
-        });
-        step.effects.changed.push(core.ticket.clone());
+        };
+        core.ticket.announce(change, &mut step.effects.sleepers);
     }
 
     /// Why the hold is over, if it is.

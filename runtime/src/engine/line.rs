@@ -30,6 +30,12 @@ pub(super) enum Seat {
     Holding,
 }
 
+impl Seat {
+    fn is_waiting(self) -> bool {
+        matches!(self, Self::Waiting | Self::Impatient)
+    }
+}
+
 /// What the line has decided for a claim.
 pub(super) enum Call {
     Admit { waited: bool },
@@ -71,12 +77,16 @@ struct Waiters {
 
 /// Each line is filed under the ticket that opened it, which takes less room than a key of its own.
 #[derive(Default)]
-pub(super) struct Lines(HashMap<Arc<Ticket>, Line>);
+pub(super) struct Lines {
+    by_ticket: HashMap<Arc<Ticket>, Line>,
+    /// In all lines together. While it is zero, a release need not look for an heir.
+    waiting: usize,
+}
 
 impl Lines {
     /// Seats a new claim as `Asking` if it can go straight to the store, or else as `Waiting`.
     pub(super) fn enter(&mut self, ticket: &Arc<Ticket>, terms: &Terms) -> Result<Seat, Error> {
-        let line = self.0.entry(ticket.clone()).or_insert(Line {
+        let line = self.by_ticket.entry(ticket.clone()).or_insert(Line {
             share: terms.share,
             ttl_millis: 0,
             asking: 0,
@@ -94,6 +104,7 @@ impl Lines {
         let free = line.waiters.is_none() && line.admits(terms.share);
         let seat = if free { Seat::Asking } else { Seat::Waiting };
         line.sit(ticket.id, terms, seat);
+        self.waiting += usize::from(seat.is_waiting());
         Ok(seat)
     }
 
@@ -106,26 +117,34 @@ impl Lines {
         from: Seat,
         to: Seat,
     ) -> Option<(Id, Call)> {
-        let line = self.0.get_mut(ticket)?;
+        let line = self.by_ticket.get_mut(ticket)?;
+        self.waiting = self.waiting + usize::from(to.is_waiting()) - usize::from(from.is_waiting());
         line.stand(ticket.id, from);
         line.sit(ticket.id, terms, to);
         if line.waiters.is_some() || line.inside() > 0 {
             return line.next_call();
         }
-        self.0.remove(ticket);
-        if self.0.capacity() > 1024 && self.0.len() < self.0.capacity() / 16 {
-            self.0.shrink_to(self.0.len() * 2);
+        self.by_ticket.remove(ticket);
+        if self.by_ticket.capacity() > 1024 && self.by_ticket.len() < self.by_ticket.capacity() / 16
+        {
+            self.by_ticket.shrink_to(self.by_ticket.len() * 2);
         }
         None
     }
 
     pub(super) fn first_waiter(&self, ticket: &Ticket) -> Option<Id> {
-        let waiters = self.0.get(ticket)?.waiters.as_ref()?;
+        if self.waiting == 0 {
+            return None;
+        }
+        let waiters = self.by_ticket.get(ticket)?.waiters.as_ref()?;
         waiters.all.keys().next().copied()
     }
 
     pub(super) fn impatient(&self, ticket: &Ticket) -> Vec<Id> {
-        let waiters = self.0.get(ticket).and_then(|line| line.waiters.as_ref());
+        let waiters = self
+            .by_ticket
+            .get(ticket)
+            .and_then(|line| line.waiters.as_ref());
         waiters.map_or_else(Vec::new, |waiters| {
             waiters.impatient.iter().copied().collect()
         })
@@ -133,7 +152,7 @@ impl Lines {
 
     pub(super) fn waiters(&self, key: &Key) -> usize {
         let line = self
-            .0
+            .by_ticket
             .get(&Ticket::new(0, key.clone(), Share::EXCLUSIVE, None));
         let waiters = line.and_then(|line| line.waiters.as_ref());
         waiters.map_or(0, |waiters| waiters.all.len())
@@ -141,7 +160,7 @@ impl Lines {
 
     #[cfg(test)]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_ticket.is_empty() && self.waiting == 0
     }
 }
 
@@ -198,7 +217,7 @@ impl Line {
                 .as_millis()
                 .try_into()
                 .unwrap_or(u32::MAX);
-        } else if seat != Seat::Outside {
+        } else if seat.is_waiting() {
             let waiters = self.waiters.get_or_insert_default();
             waiters.all.insert(id, terms.share);
             if seat == Seat::Impatient {

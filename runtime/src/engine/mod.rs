@@ -30,6 +30,7 @@ use futures_channel::oneshot;
 pub(crate) use self::close::Parting;
 use self::machine::Machine;
 pub(crate) use self::terms::Terms;
+use self::ticket::Sleepers;
 pub(crate) use self::ticket::{Ending, Fence, Loss, Standing, Ticket};
 use crate::clock::Time;
 use crate::key::Key;
@@ -41,7 +42,7 @@ use crate::{Error, observe};
 #[derive(Default)]
 struct Effects {
     requests: Vec<Request>,
-    changed: Vec<Arc<Ticket>>,
+    sleepers: Vec<Sleepers>,
     lost: Vec<(Key, Loss)>,
     watch: bool,
 }
@@ -92,14 +93,14 @@ impl Shared {
 
 /// The effects that run other people's code: wakers and log subscribers.
 struct News {
-    changed: Vec<Arc<Ticket>>,
+    sleepers: Vec<Sleepers>,
     lost: Vec<(Key, Loss)>,
 }
 
 impl News {
     fn take(effects: &mut Effects) -> Self {
         Self {
-            changed: mem::take(&mut effects.changed),
+            sleepers: mem::take(&mut effects.sleepers),
             lost: mem::take(&mut effects.lost),
         }
     }
@@ -109,8 +110,8 @@ impl News {
         for (key, loss) in self.lost {
             observe::lost(&key, loss);
         }
-        for ticket in self.changed {
-            _ = catch_unwind(AssertUnwindSafe(|| ticket.wake()));
+        for sleepers in self.sleepers {
+            _ = catch_unwind(AssertUnwindSafe(|| sleepers.wake()));
         }
     }
 }

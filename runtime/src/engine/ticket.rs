@@ -1,6 +1,8 @@
 //! The caller's view of a claim: where it stands, and a way to wait for that to change.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
 
 use tokio::sync::Notify;
 
@@ -16,8 +18,26 @@ pub(crate) struct Ticket {
     pub(crate) share: Share,
     /// For a nested call, the hold that it re-entered. Such a claim never reaches the store.
     pub(crate) outer: Option<Arc<Ticket>>,
-    standing: Mutex<Standing>,
-    changed: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    standing: Standing,
+    /// The call that opened the claim, waiting for its verdict or its end.
+    owner: Option<Waker>,
+    /// Whoever waits for a loss or a fence. Made on demand, since most holds have none.
+    watchers: Option<Arc<Notify>>,
+}
+
+/// Those who wait on a ticket that has changed. Waking them runs other people's code, so it is
+/// never done with the engine locked.
+pub(super) struct Sleepers(Option<Waker>, Option<Arc<Notify>>);
+
+impl Sleepers {
+    pub(super) fn wake(self) {
+        self.0.into_iter().for_each(Waker::wake);
+        self.1.iter().for_each(|watchers| watchers.notify_waiters());
+    }
 }
 
 #[derive(Debug)]
@@ -79,14 +99,17 @@ impl From<Loss> for Error {
 
 impl Ticket {
     pub(crate) fn new(id: Id, key: Key, share: Share, outer: Option<Arc<Self>>) -> Arc<Self> {
-        let (standing, changed) = (Mutex::new(Standing::Waiting), Notify::new());
+        let state = Mutex::new(State {
+            standing: Standing::Waiting,
+            owner: None,
+            watchers: None,
+        });
         Arc::new(Self {
             id,
             key,
             share,
             outer,
-            standing,
-            changed,
+            state,
         })
     }
 
@@ -104,7 +127,7 @@ impl Ticket {
     /// A passed deadline is written down, under the mutex that a renewal also takes, so a lease
     /// that anyone has seen as lost never comes back.
     pub(crate) fn loss(&self, now: Time) -> Option<Loss> {
-        locked(&self.standing).loss(now)
+        self.update(|standing| standing.loss(now))
     }
 
     /// In the past, unless the key is held.
@@ -120,10 +143,28 @@ impl Ticket {
         self.chain().find_map(|hold| hold.loss(now))
     }
 
-    /// Waits until `ready` gives something.
-    pub(crate) async fn until<T>(&self, mut ready: impl FnMut(&mut Standing) -> Option<T>) -> T {
+    /// Waits until `ready` gives something. Only for the call that opened the claim.
+    pub(crate) fn until<T>(
+        &self,
+        ready: impl Fn(&Standing) -> Option<T>,
+    ) -> impl Future<Output = T> {
+        poll_fn(move |cx| {
+            let mut state = locked(&self.state);
+            if let Some(value) = ready(&state.standing) {
+                return Poll::Ready(value);
+            }
+            let replaced = state.owner.replace(cx.waker().clone());
+            drop(state);
+            drop(replaced);
+            Poll::Pending
+        })
+    }
+
+    /// Like `until`, for any number of tasks at once.
+    pub(crate) async fn watch<T>(&self, mut ready: impl FnMut(&mut Standing) -> Option<T>) -> T {
+        let watchers = locked(&self.state).watchers.get_or_insert_default().clone();
         loop {
-            let changed = self.changed.notified();
+            let changed = watchers.notified();
             if let Some(value) = self.update(&mut ready) {
                 return value;
             }
@@ -131,13 +172,21 @@ impl Ticket {
         }
     }
 
+    /// Changes the standing in a way that nobody waits for.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
-        change(&mut locked(&self.standing))
+        change(&mut locked(&self.state).standing)
     }
 
-    /// Runs wakers, which are other people's code: never call it with the engine locked.
-    pub(super) fn wake(&self) {
-        self.changed.notify_waiters();
+    pub(super) fn announce(
+        &self,
+        change: impl FnOnce(&mut Standing),
+        sleepers: &mut Vec<Sleepers>,
+    ) {
+        let state = &mut *locked(&self.state);
+        change(&mut state.standing);
+        if state.owner.is_some() || state.watchers.is_some() {
+            sleepers.push(Sleepers(state.owner.take(), state.watchers.clone()));
+        }
     }
 }
 

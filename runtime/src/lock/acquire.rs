@@ -57,7 +57,7 @@ impl Unguarded<'_> {
 
 /// The record at the key, or `None` once the claim is granted.
 async fn verdict(ticket: &Ticket) -> Result<Option<Arc<[u8]>>, Error> {
-    let verdict = |standing: &mut Standing| match standing {
+    let verdict = |standing: &Standing| match standing {
         Standing::Waiting => None,
         Standing::Refused(error) => Some(Err(error.clone())),
         Standing::Recorded(body) => Some(Ok(Some(body.clone()))),
@@ -135,10 +135,13 @@ impl LockRequest {
         {
             claims.engine.begin(&claims.tickets, terms.min_hold);
         }
-        let now = Time::now();
-        for ticket in &claims.tickets {
-            if let Some(loss) = ticket.chain_loss(now) {
-                return Err(self.about(&ticket.key, loss.into()));
+        // A key may have been lost while others were awaited. A body makes this check as it starts.
+        if caller == Caller::Guard || terms.one_of_many {
+            let now = Time::now();
+            for ticket in &claims.tickets {
+                if let Some(loss) = ticket.chain_loss(now) {
+                    return Err(self.about(&ticket.key, loss.into()));
+                }
             }
         }
         Ok(None)

@@ -38,7 +38,7 @@ impl Lease {
     /// Waits until the lock is lost or released.
     pub async fn lost(&self) {
         async fn ended(ticket: &Ticket) {
-            ticket.until(|standing| standing.loss(Time::now())).await;
+            ticket.watch(|standing| standing.loss(Time::now())).await;
         }
 
         match &*self.tickets {
@@ -93,7 +93,7 @@ impl Lease {
             let drawn =
                 ticket
                     .root()
-                    .until(|standing| match (standing.loss(Time::now()), standing) {
+                    .watch(|standing| match (standing.loss(Time::now()), standing) {
                         (Some(loss), _) => Some(Err(loss.into())),
                         (
                             _,

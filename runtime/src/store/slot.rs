@@ -69,7 +69,13 @@ pub(crate) fn helper(key: &str, kind: Helper, name: &mut Vec<u8>) {
     name.extend([0; TAIL]);
     let difference = match hash_tag(key) {
         Some(_) => 0,
-        None => hash(name) ^ hash(key.as_bytes()),
+        None => {
+            let mut state = State::<XMODEM>::new();
+            state.update(key.as_bytes());
+            let own = state.get();
+            state.update(&name[key.len()..]);
+            (own ^ state.get()) % SLOTS
+        }
     };
     name[tail_start..].copy_from_slice(&TAILS[usize::from(difference)]);
 }

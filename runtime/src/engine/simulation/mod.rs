@@ -217,10 +217,19 @@ impl World {
         for request in effects.requests {
             self.send(client, request);
         }
-        for ticket in effects.changed {
-            let Some(call) = self.calls.get_mut(&ticket.id) else {
-                continue;
-            };
+        let is_answered = |call: &&Call| {
+            let waits = call
+                .ticket
+                .update(|standing| matches!(standing, Standing::Waiting));
+            call.client == client && !call.granted && !waits
+        };
+        let answered = self
+            .calls
+            .values()
+            .filter(is_answered)
+            .map(|call| call.ticket.clone());
+        for ticket in answered.collect::<Vec<_>>() {
+            let call = self.calls.get_mut(&ticket.id).unwrap();
             let refusal = ticket.update(|standing| match standing {
                 Standing::Refused(error) => Some(error.kind()),
                 _ => None,
@@ -237,7 +246,8 @@ impl World {
                     self.seed
                 );
                 self.calls.remove(&ticket.id);
-            } else if !mem::replace(&mut call.granted, true) {
+            } else {
+                call.granted = true;
                 self.grants += 1;
                 let length = self.pick(&[0, 1, 1, 20, 1500]);
                 let at = self.within(length);

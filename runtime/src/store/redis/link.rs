@@ -28,8 +28,12 @@ use crate::store::{Answer, Failure, Op, Reply, value};
 /// With its helper keys, a script's keys stay far below Lua's limit on `unpack`.
 const MAX_BATCH: usize = 512;
 
-/// A backlog of this size is worth a request even while others are in flight.
-const FULL_BATCH: usize = 128;
+/// A backlog of this size is worth a request of its own, while fewer than `EAGER_FLIGHTS` are out.
+const WORTH_SENDING: usize = 8;
+const EAGER_FLIGHTS: usize = 8;
+
+/// A backlog is not split into batches smaller than this.
+const SMALL_BATCH: usize = 48;
 
 const MAX_FLIGHTS: usize = 32;
 
@@ -216,7 +220,8 @@ impl<'a> Link<'a> {
                 break None;
             }
             while self.may_send(flights.len())
-                && let Some((flight, pipeline)) = self.next_flight(batch_limit)
+                && let Some((flight, pipeline)) =
+                    self.next_flight(batch_limit.min(self.share_of_backlog()))
             {
                 flights.push_back(flight);
                 replies.push_back(self.connection.request(pipeline));
@@ -238,8 +243,10 @@ impl<'a> Link<'a> {
                     if let Some(fault) = self.land(flight, values) {
                         break Some(fault);
                     }
-                    // Lets the engine answer first, so that what follows from it shares a batch.
-                    tokio::task::yield_now().await;
+                    // Lets the engine and the callers answer, so that they share the next `WAIT`.
+                    if self.required_replicas() > 0 {
+                        tokio::task::yield_now().await;
+                    }
                 }
                 Either::Left((Some(Err(error)), _)) => break Some(error),
                 Either::Left((None, _)) | Either::Right(_) => {}
@@ -264,7 +271,16 @@ impl<'a> Link<'a> {
         let spaced = self.shortest_trip.as_micros() / FLIGHT_SPACING.as_micros();
         in_flight == 0
             || (in_flight < MAX_FLIGHTS && (in_flight as u128) < spaced)
-            || (in_flight < 4 && self.node.backlog() >= FULL_BATCH)
+            || (in_flight < EAGER_FLIGHTS && self.node.backlog() >= WORTH_SENDING)
+    }
+
+    /// One large batch would have the callers, this thread and Redis take turns. With a few
+    /// smaller ones, each works on a different batch at the same time.
+    fn share_of_backlog(&self) -> usize {
+        match self.required_replicas() {
+            0 => SMALL_BATCH.max(self.node.backlog() / 3),
+            _ => MAX_BATCH,
+        }
     }
 
     fn next_flight(&mut self, batch_limit: usize) -> Option<(Flight, Pipeline)> {
