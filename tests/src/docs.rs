@@ -18,3 +18,9 @@ struct Testing;
 
 #[doc = include_str!("../../docs/observability.md")]
 struct Observability;
+
+#[doc = include_str!("../../docs/deploying.md")]
+struct Deploying;
+
+#[doc = include_str!("../../docs/guarantees.md")]
+struct Guarantees;
