@@ -3,7 +3,7 @@
 use std::thread::sleep;
 
 use fastrand::Rng;
-use fnlock_tests::{Cluster, Proxy, Sentinel, Server, Worker, eventually};
+use fnlock_tests::{Cluster, Proxy, Sentinel, Server, Worker};
 
 use crate::crew::{Crew, Seat};
 use crate::deployment::Deployment;
@@ -150,22 +150,11 @@ fn crash_primary(sentinel: &Sentinel) {
     rejoin(sentinel, old);
 }
 
-/// A second replica would go on confirming the old primary's writes, which the docs warn of. So
-/// this does as they say, and takes it away first.
 fn promote_replica(sentinel: &Sentinel, rng: &mut Rng) {
-    let (old, spare) = (sentinel.primary(), sentinel.replicas()[0]);
-    spare.stop();
-    eventually("the sentinels miss the spare replica", || {
-        sentinel.sentinels().iter().all(|it| {
-            let replicas: redis::Value = it.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
-            format!("{replicas:?}").contains("s_down")
-        })
-    });
+    let old = sentinel.primary();
     sentinel.failover();
     linger(rng, 0..2_000);
     rejoin(sentinel, old);
-    spare.restart();
-    rejoin(sentinel, spare);
 }
 
 /// The sentinels would do this themselves, some ten seconds later.

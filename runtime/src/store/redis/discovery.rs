@@ -42,10 +42,15 @@ impl Discovery {
 
     /// Whether the primary can change while the old one gives no sign of it.
     pub(super) fn changes_silently(&self) -> bool {
+        self.successors().is_some()
+    }
+
+    /// Where it can, the number of replicas that might take over.
+    pub(super) fn successors(&self) -> Option<u32> {
         match self {
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(_) => true,
-            _ => false,
+            Self::Sentinel(sentinels) => Some(sentinels.replicas),
+            _ => None,
         }
     }
 

@@ -14,6 +14,8 @@ pub(super) struct Facts {
     pub(super) grace_until: Time,
     /// It has had a replica since it became primary. Losing the replica does not clear this.
     pub(super) replicated: bool,
+    /// The replicas that were keeping up at the last look.
+    pub(super) live_replicas: u32,
     /// Its eviction policy, if it can evict.
     pub(super) evicts: Option<String>,
     pub(super) promoted: bool,
@@ -122,7 +124,11 @@ impl Facts {
         self.former_history = former_history;
         self.run_id = text("run_id");
         let replica = |index| info.get::<String>(&format!("slave{index}"));
-        let mut replicas = (0..).map_while(replica);
-        self.replicated |= replicas.any(|replica| replica.contains("state=online"));
+        self.live_replicas = 0;
+        for replica in (0..).map_while(replica) {
+            let has = |field| replica.split(',').any(|it| it == field);
+            self.replicated |= has("state=online");
+            self.live_replicas += u32::from(has("state=online") && (has("lag=0") || has("lag=1")));
+        }
     }
 }

@@ -119,6 +119,13 @@ pub(super) fn unconfirmed(address: &str, replicas: u32) -> Error {
     ))
 }
 
+pub(super) fn perhaps_replaced(address: &str) -> Error {
+    Error::unavailable(format!(
+        "a replica did not confirm the write, and the Sentinels do not vouch for {address} as the \
+         primary; a failover is under way, or they cannot be reached"
+    ))
+}
+
 pub(super) fn evicts(policy: &str) -> Error {
     Error::config(format!(
         "Redis has a memory limit and the policy `{policy}`, so it may evict a held lock; set \

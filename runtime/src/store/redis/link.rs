@@ -1,6 +1,7 @@
 //! One connection to a primary: when batches go out, and when their answers count.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use super::failure;
 use super::job::{Carrier, Job};
 use super::listener::Listener;
 use super::node::Node;
+use super::roll_call::RollCall;
 use super::router::Router;
 use super::script::{Caller, Script, millis};
 use crate::Error;
@@ -60,6 +62,7 @@ pub(super) struct Link<'a> {
     loaded: Loaded,
     listener: Option<Listener>,
     contended: ContendedKeys,
+    roll_call: Option<RollCall>,
 }
 
 struct Flight {
@@ -67,6 +70,8 @@ struct Flight {
     sent: Time,
     /// The number of replicas that the `WAIT` behind the batch asks for, if there is one.
     awaited: u32,
+    /// Before that `WAIT` stands a brief one for all the replicas.
+    called_roll: bool,
     probed: bool,
     /// The probe is a `WAIT`, not `INFO`.
     searched: bool,
@@ -98,6 +103,7 @@ impl<'a> Link<'a> {
             loaded: Loaded::default(),
             listener: None,
             contended: ContendedKeys::new(),
+            roll_call: RollCall::new(router),
         };
         let mut greeting = redis::pipe();
         greeting.cmd("HELLO").cmd("INFO");
@@ -201,7 +207,7 @@ impl<'a> Link<'a> {
         let expects_replica = !self.facts.replicated
             && !self.facts.without_info
             && (self.facts.promoted || self.facts.mode == Mode::Cluster);
-        let seconds = if expects_replica || self.refusal().is_some() {
+        let seconds = if expects_replica || self.roll_call.is_some() || self.refusal().is_some() {
             1
         } else {
             10
@@ -240,7 +246,7 @@ impl<'a> Link<'a> {
                     if quick || self.required_replicas() > 0 {
                         batch_limit = MAX_BATCH.min(batch_limit * 2);
                     }
-                    if let Some(fault) = self.land(flight, values) {
+                    if let Some(fault) = self.land(flight, values).await {
                         break Some(fault);
                     }
                     // Lets the engine and the callers answer, so that they share the next `WAIT`.
@@ -335,12 +341,7 @@ impl<'a> Link<'a> {
         };
         let mix_slots = self.facts.mode == Mode::Single;
         let batch = Batch::new(jobs, mix_slots, &mut self.loaded, &caller, &mut pipeline);
-        if awaited > 0 {
-            pipeline
-                .cmd("WAIT")
-                .arg(awaited)
-                .arg(millis(self.router.settings.dialer.limit * 3 / 5));
-        }
+        let called_roll = awaited > 0 && self.await_replicas(awaited, &mut pipeline);
         if probed {
             self.probed_at = now;
 
@@ -355,11 +356,25 @@ impl<'a> Link<'a> {
                 batch,
                 sent: now,
                 awaited,
+                called_roll,
                 probed,
                 searched: probed && self.searches_for_replicas(),
             },
             pipeline,
         ))
+    }
+
+    /// Adds the `WAIT` for a batch. Says whether another, for the roll call, stands before it.
+    fn await_replicas(&mut self, required: u32, pipeline: &mut Pipeline) -> bool {
+        let mut patience = self.router.settings.dialer.limit * 3 / 5;
+        let seen = mem::take(&mut self.facts.live_replicas);
+        let expected = self.roll_call.as_mut().map_or(0, |roll| roll.expect(seen));
+        if expected > required {
+            pipeline.cmd("WAIT").arg(expected).arg(millis(patience / 5));
+            patience -= patience / 5;
+        }
+        pipeline.cmd("WAIT").arg(required).arg(millis(patience));
+        expected > required
     }
 
     /// Answers the jobs that must not be sent, and keeps the rest.
@@ -408,7 +423,7 @@ impl<'a> Link<'a> {
     }
 
     /// Settles a batch. Gives an error if the connection must be dropped.
-    fn land(&mut self, flight: Flight, mut values: Vec<Value>) -> Option<Error> {
+    async fn land(&mut self, flight: Flight, mut values: Vec<Value>) -> Option<Error> {
         let now = Time::now();
         let mut settlement = Settlement::default();
         let mut confirmed = 0;
@@ -425,12 +440,21 @@ impl<'a> Link<'a> {
         }
         if flight.awaited > 0 {
             confirmed = self.confirmations(values.pop().as_ref());
+            values.pop_if(|_| flight.called_roll);
         } else if !flight.probed {
             self.shortest_trip = self.shortest_trip.min(now - flight.sent);
         }
         let required = self.required_replicas();
-        let unconfirmed = (confirmed < required)
-            .then(|| failure::unconfirmed(&self.node.address.to_string(), required));
+        let address = &self.node.address;
+        let mut unconfirmed =
+            (confirmed < required).then(|| failure::unconfirmed(&address.to_string(), required));
+        if let Some(roll_call) = &mut self.roll_call
+            && flight.awaited > 0
+            && confirmed >= flight.awaited
+            && !roll_call.passes(confirmed, address, self.router).await
+        {
+            unconfirmed = Some(failure::perhaps_replaced(&address.to_string()));
+        }
         if unconfirmed.is_some() && flight.awaited > 0 {
             self.router.suspect_topology();
         }

@@ -113,6 +113,18 @@ impl Router {
         self.stale.notify_one();
     }
 
+    /// `None` without Sentinel.
+    pub(super) fn known_replicas(&self) -> Option<u32> {
+        locked(&self.routes).discovery.successors()
+    }
+
+    /// Asks anew, so that a yes holds for all that the node did before this call.
+    pub(super) async fn is_still_primary(&self, address: &Address) -> bool {
+        let mut discovery = locked(&self.routes).discovery.clone();
+        let found = discovery.find(&self.settings.dialer).await;
+        found.is_ok_and(|shards| shards.iter().any(|(_, primary)| primary == address))
+    }
+
     pub(super) fn answer(&self, replies: Vec<Reply>) {
         if !replies.is_empty() {
             _ = self.events.send(Event::Replies(replies));

@@ -22,6 +22,18 @@ pub(crate) struct Sentinels {
     pub(super) credentials: RedisConnectionInfo,
     /// Rises with each failover.
     pub(super) epoch: u64,
+    /// How many replicas the Sentinels know of, dead ones included.
+    pub(super) replicas: u32,
+}
+
+/// What one Sentinel says. Of several reports, the greatest is the most recent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Report {
+    epoch: u64,
+    /// It has told a replica to take over, but names the old primary until that is done.
+    is_promoting: bool,
+    replicas: u32,
+    primary: Address,
 }
 
 impl Sentinels {
@@ -52,17 +64,20 @@ impl Sentinels {
         } else {
             self.epoch
         };
-        let (epoch, primary) = answers
+        let report = answers
             .into_iter()
             .max()
-            .filter(|(epoch, _)| *epoch >= floor)
+            .filter(|report| report.epoch >= floor)
             .ok_or(error)?;
-        self.epoch = epoch;
-        Ok(primary)
+        if report.is_promoting {
+            return Err(Error::unavailable("Sentinel is promoting a replica"));
+        }
+        (self.epoch, self.replicas) = (report.epoch, report.replicas);
+        Ok(report.primary)
     }
 
     /// Tries the Sentinels' own credentials, or none, and then those of the servers.
-    async fn ask(&self, servers: &Dialer, address: &Address) -> Result<(u64, Address), Error> {
+    async fn ask(&self, servers: &Dialer, address: &Address) -> Result<Report, Error> {
         let with = |credentials: RedisConnectionInfo, config| Dialer {
             template: servers.template.clone().set_redis_settings(credentials),
             config,
@@ -87,7 +102,7 @@ impl Sentinels {
         }
     }
 
-    async fn ask_with(&self, dialer: Dialer, address: &Address) -> Result<(u64, Address), Error> {
+    async fn ask_with(&self, dialer: Dialer, address: &Address) -> Result<Report, Error> {
         let master = &self.master;
         let mut question = redis::pipe();
         question.cmd("SENTINEL").arg("MASTER").arg(master);
@@ -114,10 +129,13 @@ impl Sentinels {
         let read = || {
             let state: HashMap<String, String> = from_redis_value_ref(replies.first()?).ok()?;
             let (host, port) = from_redis_value_ref(replies.get(1)?).ok()?;
-            Some((
-                state.get("config-epoch")?.parse().ok()?,
-                Address { host, port },
-            ))
+            let failover = state.get("failover-state").map(String::as_str);
+            Some(Report {
+                epoch: state.get("config-epoch")?.parse().ok()?,
+                is_promoting: matches!(failover, Some("send_slaveof_noone" | "wait_promotion")),
+                replicas: state.get("num-slaves")?.parse().ok()?,
+                primary: Address { host, port },
+            })
         };
         read().ok_or_else(|| {
             Error::unavailable(format!("the Sentinel at {address} named no primary"))

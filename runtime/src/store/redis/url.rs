@@ -191,6 +191,7 @@ fn sentinel(addresses: Vec<Address>, master: &str, url: &Url) -> Result<Discover
         master,
         credentials,
         epoch: 0,
+        replicas: 0,
     }))
 }
 
