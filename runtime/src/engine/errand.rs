@@ -11,7 +11,6 @@ use super::{Engine, Shared};
 use crate::Error;
 use crate::key::Key;
 use crate::store::{Answer, Op, Request, Share, Token};
-use crate::sync::locked;
 
 const FLUSH_POLL: Duration = Duration::from_millis(2);
 
@@ -51,7 +50,7 @@ impl Engine {
         let before = shared.next_id();
         let flushed = self.on_thread(async move {
             let drained = async {
-                while locked(&shared.state).machine.is_closing_before(before) {
+                while shared.change(|state, _| state.machine.is_closing_before(before)) {
                     sleep(FLUSH_POLL).await;
                 }
             };

@@ -132,6 +132,10 @@ impl Lines {
         None
     }
 
+    pub(super) fn has_waiters(&self) -> bool {
+        self.waiting > 0
+    }
+
     pub(super) fn first_waiter(&self, ticket: &Ticket) -> Option<Id> {
         if self.waiting == 0 {
             return None;

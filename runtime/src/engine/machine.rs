@@ -257,6 +257,10 @@ impl Machine {
             .min(self.next_watch)
     }
 
+    pub(super) fn has_waiters(&self) -> bool {
+        self.lines.has_waiters()
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.claims.is_empty()
     }

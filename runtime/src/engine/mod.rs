@@ -9,6 +9,7 @@ mod close;
 mod contend;
 mod errand;
 mod hold;
+mod inbox;
 mod line;
 mod machine;
 #[cfg(test)]
@@ -20,14 +21,15 @@ mod ticket;
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 
 pub(crate) use self::close::Parting;
+use self::inbox::{Inbox, Order};
 use self::machine::Machine;
 pub(crate) use self::terms::Terms;
 use self::ticket::Sleepers;
@@ -50,44 +52,83 @@ struct Effects {
 struct State {
     machine: Machine,
     errands: HashMap<Id, oneshot::Sender<Answer>>,
-    /// While the thread sleeps: how to wake it, and when it will wake by itself.
-    sleeper: Option<(Waker, Time)>,
+    /// The inbox's other buffer.
+    orders: Vec<Order>,
+    /// When the thread will wake by itself.
+    wakes_at: Time,
     /// Every handle is gone, so the thread ends with the last claim.
     abandoned: bool,
 }
 
+/// Keeps what different cores write in different cache lines.
+#[repr(align(128))]
+struct Apart<T>(T);
+
 struct Shared {
-    state: Mutex<State>,
-    next_id: AtomicU64,
+    state: Apart<Mutex<State>>,
+    inbox: Apart<Inbox>,
+    next_id: Apart<AtomicU64>,
+    /// A hint that some caller queues behind another, so that a change may need no thread.
+    has_waiters: AtomicBool,
     timeout: Duration,
 }
 
 impl Shared {
     fn next_id(&self) -> Id {
-        self.next_id.fetch_add(1, Ordering::Relaxed)
+        self.next_id.0.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// The state with the inbox applied, and the time.
+    fn current(&self, waker: Option<&Waker>) -> (MutexGuard<'_, State>, Time) {
+        let mut guard = locked(&self.state.0);
+        let state = &mut *guard;
+        self.inbox.0.collect(&mut state.orders, waker);
+        // Read last: a time from before a long wait for a mutex could revive a dead lease.
+        let now = Time::now();
+        for order in state.orders.drain(..) {
+            order.apply(&mut state.machine, now);
+        }
+        state.orders.shrink_to(1024);
+        (guard, now)
+    }
+
+    /// Takes what must be delivered once the mutex is released.
+    fn news(&self, state: &mut State) -> News {
+        let has_waiters = state.machine.has_waiters();
+        if self.has_waiters.load(Ordering::Relaxed) != has_waiters {
+            self.has_waiters.store(has_waiters, Ordering::Relaxed);
+        }
+        News::take(&mut state.machine.effects)
     }
 
     /// Changes the state, and then wakes whoever that concerns.
     fn change<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        let mut state = locked(&self.state);
-        // Read under the mutex: a time from before a long wait for it could revive a dead lease.
-        let result = change(&mut state, Time::now());
-        let State {
-            machine,
-            sleeper,
-            abandoned,
-            ..
-        } = &mut *state;
-        let thread = sleeper.take_if(|(_, wakes_at)| {
-            *abandoned || !machine.effects.requests.is_empty() || machine.next_tick() < *wakes_at
-        });
-        let news = News::take(&mut machine.effects);
+        let (mut state, now) = self.current(None);
+        let result = change(&mut state, now);
+        let needs_thread = state.abandoned
+            || !state.machine.effects.requests.is_empty()
+            || state.machine.next_tick() < state.wakes_at;
+        let news = self.news(&mut state);
         drop(state);
-        if let Some((waker, _)) = thread {
-            waker.wake();
+        if needs_thread {
+            self.inbox.0.post([]);
         }
         news.deliver();
         result
+    }
+
+    /// Applies `orders` now if they may concern only this process, and else leaves them for the
+    /// thread.
+    fn order(&self, is_nested: bool, orders: impl IntoIterator<Item = Order>) {
+        if is_nested || self.has_waiters.load(Ordering::Relaxed) {
+            self.change(|state, now| {
+                for order in orders {
+                    order.apply(&mut state.machine, now);
+                }
+            });
+        } else {
+            self.inbox.0.post(orders);
+        }
     }
 }
 
@@ -130,12 +171,15 @@ impl Engine {
         let state = State {
             machine: Machine::new(timeout),
             errands: HashMap::new(),
-            sleeper: None,
+            orders: Vec::new(),
+            wakes_at: Time::ZERO,
             abandoned: false,
         };
         let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            next_id: AtomicU64::new(0),
+            state: Apart(Mutex::new(state)),
+            inbox: Apart(Inbox::default()),
+            next_id: Apart(AtomicU64::new(0)),
+            has_waiters: AtomicBool::new(false),
             timeout,
         });
         let runtime = thread::spawn(shared.clone(), store).map_err(|error| {
@@ -159,10 +203,16 @@ impl Engine {
         wait: Duration,
     ) -> Arc<Ticket> {
         let ticket = Ticket::new(self.shared.next_id(), key, terms.share, outer);
-        let (claimed, token) = (ticket.clone(), Token::new_v4());
-        self.shared
-            .change(|state, now| state.machine.open(claimed, token, terms, wait, now));
+        let order = Order::Open(ticket.clone(), terms, wait);
+        self.shared.order(ticket.outer.is_some(), [order]);
         ticket
+    }
+
+    /// Like `close`, for a caller that goes on to await the ending: until then the hold may last.
+    pub(crate) fn begin_closing(&self, tickets: &[Arc<Ticket>], parting: &Parting) {
+        let is_nested = tickets.iter().any(|ticket| ticket.outer.is_some());
+        let close = |ticket: &Arc<Ticket>| Order::Close(ticket.clone(), parting.clone());
+        self.shared.order(is_nested, tickets.iter().map(close));
     }
 
     pub(crate) fn close(&self, tickets: &[Arc<Ticket>], parting: &Parting) {
@@ -204,11 +254,12 @@ impl Engine {
     }
 
     pub(crate) fn live_tokens(&self) -> HashSet<Token> {
-        locked(&self.shared.state).machine.live_tokens()
+        self.shared.change(|state, _| state.machine.live_tokens())
     }
 
     pub(crate) fn local_waiters(&self, key: &Key) -> usize {
-        locked(&self.shared.state).machine.local_waiters(key)
+        self.shared
+            .change(|state, _| state.machine.local_waiters(key))
     }
 }
 

@@ -11,10 +11,9 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, sleep};
 
-use super::{News, Shared, State};
+use super::{Shared, State};
 use crate::clock::Time;
 use crate::store::{Event, Events, Store};
-use crate::sync::locked;
 
 /// Timers do not count suspend, and cannot be set for ever.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -69,8 +68,7 @@ async fn serve(shared: &Shared, store: impl Store, mut inbox: UnboundedReceiver<
             timer_set_for = Time::NEVER;
         }
 
-        let mut state = locked(&shared.state);
-        let now = Time::now();
+        let (mut state, now) = shared.current(Some(cx.waker()));
         for event in events.drain(..) {
             state.handle(event, now);
         }
@@ -78,9 +76,10 @@ async fn serve(shared: &Shared, store: impl Store, mut inbox: UnboundedReceiver<
         let due = state.machine.next_tick();
         let effects = &mut state.machine.effects;
         mem::swap(&mut requests, &mut effects.requests);
-        let (news, watch) = (News::take(effects), mem::take(&mut effects.watch));
+        let watch = mem::take(&mut effects.watch);
+        let news = shared.news(&mut state);
         let done = state.abandoned && state.machine.is_idle();
-        state.sleeper = Some((cx.waker().clone(), due.min(timer_set_for)));
+        state.wakes_at = due.min(timer_set_for);
         drop(state);
 
         if !requests.is_empty() {

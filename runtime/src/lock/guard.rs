@@ -73,7 +73,7 @@ impl Guard {
             loss.map_or(Ok(()), |loss| Err(lease.about(ticket, loss.into())))
         });
         self.on_drop = OnDrop::Nothing;
-        lease.locks.engine().close(&lease.tickets, &parting);
+        lease.locks.engine().begin_closing(&lease.tickets, &parting);
         for ticket in lease.tickets.iter() {
             let ending = ticket.until(|standing| match standing {
                 Standing::Closed(ending) => Some(ending.clone()),

@@ -1,0 +1,62 @@
+//! Changes that callers leave for the engine's thread, and the way to wake it.
+//!
+//! An uncontended call needs the thread anyway. Leaving the change to it keeps the state machine
+//! in one core's cache, and callers off its mutex. Whoever takes that mutex applies the inbox
+//! first, so changes keep their order.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::{Parting, Terms, Ticket};
+use crate::clock::Time;
+use crate::store::Token;
+use crate::sync::locked;
+
+pub(super) enum Order {
+    Open(Arc<Ticket>, Terms, Duration),
+    Close(Arc<Ticket>, Parting),
+}
+
+impl Order {
+    pub(super) fn apply(self, machine: &mut Machine, now: Time) {
+        match self {
+            Self::Open(ticket, terms, wait) => {
+                machine.open(ticket, Token::new_v4(), terms, wait, now);
+            }
+            Self::Close(ticket, parting) => machine.close(&ticket, parting, now),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inbox(Mutex<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    orders: Vec<Order>,
+    /// Set while the thread may be asleep.
+    waker: Option<Waker>,
+}
+
+impl Inbox {
+    /// Leaves `orders`, and wakes the thread.
+    pub(super) fn post(&self, orders: impl IntoIterator<Item = Order>) {
+        let mut contents = locked(&self.0);
+        contents.orders.extend(orders);
+        let waker = contents.waker.take();
+        drop(contents);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Swaps the orders for `spare`, which is empty. The thread gives its `waker` for the next.
+    pub(super) fn collect(&self, spare: &mut Vec<Order>, waker: Option<&Waker>) {
+        let mut contents = locked(&self.0);
+        mem::swap(&mut contents.orders, spare);
+        if contents.waker.is_none() {
+            contents.waker = waker.cloned();
+        }
+    }
+}
