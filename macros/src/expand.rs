@@ -215,7 +215,7 @@ fn borrowed(value: &Expr) -> TokenStream {
 //     async fn f(a: A, b: B) -> R { body }
 //
 // After:
-//     move |lease| async move {
+//     move |_| async move {
 //         if let Some(value) = None::<R> { return value; }   // tells `?` and `return` the type
 //         let _ = &b;                                        // moves each argument in, used or not;
 //         let _ = &a;                                        // they drop in this order, as before
@@ -228,7 +228,7 @@ fn body(plan: &Plan, function: &Function) -> TokenStream {
     let lease = plan
         .lease
         .as_ref()
-        .map_or_else(|| code!(_), |name| quote!(#name));
+        .map(|name| code!(let #name = __lease.clone();));
     let captures = function.parameters.owned().rev().map(|binding| {
         let (name, conditions) = (&binding.name, &binding.conditions);
         let underscored = name.to_string().starts_with('_');
@@ -243,14 +243,17 @@ fn body(plan: &Plan, function: &Function) -> TokenStream {
         __value
     };
     if function.is_async() {
-        code!(move |#lease| async move {
-            if let #private::Some(__value) = #private::None::<#output> {
-                return __value;
+        code!(move |__lease| {
+            #lease
+            async move {
+                if let #private::Some(__value) = #private::None::<#output> {
+                    return __value;
+                }
+                #statements
             }
-            #statements
         })
     } else {
-        code!(move |#lease| -> #output { #statements })
+        code!(move |__lease| -> #output { #lease #statements })
     }
 }
 

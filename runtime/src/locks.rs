@@ -89,8 +89,13 @@ impl Locks {
         key.get(self.0.prefix.len()..).unwrap_or(key)
     }
 
+    /// The same for all clones, and for no other `Locks` while one of them lives.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.identity() == other.identity()
     }
 }
 

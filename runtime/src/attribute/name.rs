@@ -6,10 +6,27 @@
 //! the function's own type arguments, since `f::<&str>` and `f::<String>` are one handler.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 /// The path of the function in which `marker`, a closure, is written.
 pub fn function_path<F>(_marker: F) -> Cow<'static, str> {
-    normalize(std::any::type_name::<F>())
+    cached(std::any::type_name::<F>())
+}
+
+/// Normalizing a method's path takes about as long as the rest of a call.
+fn cached(closure: &'static str) -> Cow<'static, str> {
+    thread_local! {
+        static NAMES: RefCell<BTreeMap<*const str, Cow<'static, str>>> = const { RefCell::new(BTreeMap::new()) };
+    }
+    let known = NAMES.try_with(|names| {
+        let mut names = names.borrow_mut();
+        names
+            .entry(closure)
+            .or_insert_with(|| normalize(closure))
+            .clone()
+    });
+    known.unwrap_or_else(|_| normalize(closure))
 }
 
 fn normalize(closure: &'static str) -> Cow<'static, str> {

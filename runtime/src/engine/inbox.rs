@@ -5,6 +5,7 @@
 //! first, so changes keep their order.
 
 use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::{Parting, Terms, Ticket};
 use crate::clock::Time;
-use crate::store::Token;
+use crate::store::{Id, Token};
 use crate::sync::locked;
 
 pub(super) enum Order {
@@ -32,7 +33,11 @@ impl Order {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox(Mutex<Contents>);
+pub(super) struct Inbox {
+    contents: Mutex<Contents>,
+    /// Beside the mutex, so that a caller fetches one cache line for both.
+    next_id: AtomicU64,
+}
 
 #[derive(Default)]
 struct Contents {
@@ -42,9 +47,13 @@ struct Contents {
 }
 
 impl Inbox {
+    pub(super) fn next_id(&self) -> Id {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// Leaves `orders`, and wakes the thread.
     pub(super) fn post(&self, orders: impl IntoIterator<Item = Order>) {
-        let mut contents = locked(&self.0);
+        let mut contents = locked(&self.contents);
         contents.orders.extend(orders);
         let waker = contents.waker.take();
         drop(contents);
@@ -53,7 +62,7 @@ impl Inbox {
 
     /// Swaps the orders for `spare`, which is empty. The thread gives its `waker` for the next.
     pub(super) fn collect(&self, spare: &mut Vec<Order>, waker: Option<&Waker>) {
-        let mut contents = locked(&self.0);
+        let mut contents = locked(&self.contents);
         mem::swap(&mut contents.orders, spare);
         if contents.waker.is_none() {
             contents.waker = waker.cloned();

@@ -21,7 +21,7 @@ mod ticket;
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
@@ -67,7 +67,6 @@ struct Apart<T>(T);
 struct Shared {
     state: Apart<Mutex<State>>,
     inbox: Apart<Inbox>,
-    next_id: Apart<AtomicU64>,
     /// A hint that some caller queues behind another, so that a change may need no thread.
     has_waiters: AtomicBool,
     timeout: Duration,
@@ -75,7 +74,7 @@ struct Shared {
 
 impl Shared {
     fn next_id(&self) -> Id {
-        self.next_id.0.fetch_add(1, Ordering::Relaxed)
+        self.inbox.0.next_id()
     }
 
     /// The state with the inbox applied, and the time.
@@ -178,7 +177,7 @@ impl Engine {
         let shared = Arc::new(Shared {
             state: Apart(Mutex::new(state)),
             inbox: Apart(Inbox::default()),
-            next_id: Apart(AtomicU64::new(0)),
+
             has_waiters: AtomicBool::new(false),
             timeout,
         });

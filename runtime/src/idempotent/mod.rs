@@ -159,7 +159,8 @@ impl IdempotentRequest {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        self.run_with(body, Replay::on()).await?
+        self.run_with(|lease| body(lease.clone()), Replay::on())
+            .await?
     }
 
     /// [`run`](Self::run) for plain code.
@@ -175,7 +176,7 @@ impl IdempotentRequest {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        self.run_with_blocking(body, Replay::on())?
+        self.run_with_blocking(|lease| body(lease.clone()), Replay::on())?
     }
 
     /// Runs `body`, unless it has succeeded for this key before. Its value is not kept.
@@ -188,7 +189,7 @@ impl IdempotentRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.run_with(body, Replay::off())
+        self.run_with(|lease| body(lease.clone()), Replay::off())
             .await?
             .map(Outcome::into_inner)
     }
@@ -202,14 +203,14 @@ impl IdempotentRequest {
         self,
         body: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.run_with_blocking(body, Replay::off())?
+        self.run_with_blocking(|lease| body(lease.clone()), Replay::off())?
             .map(Outcome::into_inner)
     }
 
     #[doc(hidden)]
     pub fn run_with<T, E, F: Future<Output = Result<T, E>>>(
         self,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(&Lease) -> F,
         replay: Replay<T>,
     ) -> impl Future<Output = Result<Result<Outcome<T>, E>, Error>> {
         self.run_as(Caller::Async, body, replay)
@@ -218,7 +219,7 @@ impl IdempotentRequest {
     #[doc(hidden)]
     pub fn run_with_blocking<T, E>(
         self,
-        body: impl FnOnce(Lease) -> Result<T, E>,
+        body: impl FnOnce(&Lease) -> Result<T, E>,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
         pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease)), replay))
@@ -227,7 +228,7 @@ impl IdempotentRequest {
     async fn run_as<T, E, F: Future<Output = Result<T, E>>>(
         mut self,
         caller: Caller,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(&Lease) -> F,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
         let mut running = match self.start(caller).await? {

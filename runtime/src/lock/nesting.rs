@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::few::Few;
 use super::{Caller, Lease, LockRequest};
 use crate::engine::{Terms, Ticket};
 use crate::key::Key;
@@ -11,7 +12,9 @@ use crate::{Error, ErrorKind};
 
 /// A body under a lease.
 pub(super) struct Frame {
-    pub(super) lease: Lease,
+    /// Not a `Lease`: all threads would contend for the count in its `Locks`.
+    pub(super) locks: usize,
+    pub(super) tickets: Few<Arc<Ticket>>,
     /// Whether a call on this thread is known to come from the body itself.
     pub(super) reentrant: bool,
     pub(super) for_record: bool,
@@ -51,9 +54,9 @@ fn innermost<T>(
         let mut ours = frames
             .iter()
             .rev()
-            .filter(|frame| frame.lease.locks.is(lease_of));
+            .filter(|frame| frame.locks == lease_of.identity());
         let (frame, ticket) = ours.find_map(|frame| {
-            let tickets = &frame.lease.tickets;
+            let tickets = &frame.tickets;
             Some((
                 frame,
                 &tickets[tickets

@@ -226,7 +226,7 @@ impl LockRequest {
         self,
         body: impl FnOnce(Lease) -> F,
     ) -> impl Future<Output = Result<F::Output, Error>> {
-        self.run_with(body, |_| false)
+        self.run_with(|lease| body(lease.clone()), |_| false)
     }
 
     /// [`run`](Self::run) for plain code. A plain body cannot be stopped; it can ask
@@ -236,7 +236,7 @@ impl LockRequest {
     ///
     /// As for `run`.
     pub fn run_blocking<T>(self, body: impl FnOnce(Lease) -> T) -> Result<T, Error> {
-        self.run_with_blocking(body, |_| false)
+        self.run_with_blocking(|lease| body(lease.clone()), |_| false)
     }
 
     /// [`run`](Self::run) for a body that can fail.
@@ -249,7 +249,8 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.run_with(body, Result::is_err).await?
+        self.run_with(|lease| body(lease.clone()), Result::is_err)
+            .await?
     }
 
     /// [`try_run`](Self::try_run) for plain code.
@@ -261,13 +262,13 @@ impl LockRequest {
         self,
         body: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.run_with_blocking(body, Result::is_err)?
+        self.run_with_blocking(|lease| body(lease.clone()), Result::is_err)?
     }
 
     #[doc(hidden)]
     pub fn run_with<F: Future>(
         self,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(&Lease) -> F,
         failed: impl FnOnce(&F::Output) -> bool,
     ) -> impl Future<Output = Result<F::Output, Error>> {
         self.run_as(Caller::Async, body, failed)
@@ -276,7 +277,7 @@ impl LockRequest {
     #[doc(hidden)]
     pub fn run_with_blocking<T>(
         self,
-        body: impl FnOnce(Lease) -> T,
+        body: impl FnOnce(&Lease) -> T,
         failed: impl FnOnce(&T) -> bool,
     ) -> Result<T, Error> {
         pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease)), failed))
@@ -285,7 +286,7 @@ impl LockRequest {
     async fn run_as<F: Future>(
         self,
         caller: Caller,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(&Lease) -> F,
         failed: impl FnOnce(&F::Output) -> bool,
     ) -> Result<F::Output, Error> {
         let mut running = self.start(caller).await?;

@@ -6,7 +6,7 @@ use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tracing::Span;
 
@@ -41,7 +41,8 @@ enum Upset {
 impl Running {
     pub(crate) fn new(guard: Guard, request: &LockRequest, caller: Caller) -> Self {
         let frame = Frame {
-            lease: guard.lease.clone(),
+            locks: guard.locks.identity(),
+            tickets: guard.tickets.clone(),
             reentrant: request.reentrant || caller == Caller::Async,
             for_record: request.terms.for_record,
         };
@@ -60,19 +61,25 @@ impl Running {
 
     /// Runs the body, and gives its value unless it panicked or was cancelled.
     ///
-    /// The body comes as a closure so that its future is made in place, and stored once.
+    /// The body comes as a closure so that its future is made in place, and stored once. Most
+    /// bodies want no lease, so it is only lent.
     pub(crate) async fn run<F: Future>(
         &mut self,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(&Lease) -> F,
     ) -> Option<F::Output> {
-        let lease = self.guard.lease.clone();
-        let mut body = pin!(async move { body(lease).await });
+        let mut body = Some(body);
+        let mut future = pin!(None);
         poll_fn(|cx| {
             let mut value = None;
-            let ended = self.poll(cx, &mut |cx| {
-                body.as_mut()
-                    .poll(cx)
-                    .map(|returned| value = Some(returned))
+            let ended = self.poll(cx, &mut |cx, lease| {
+                if let Some(body) = body.take() {
+                    future.set(Some(body(lease)));
+                }
+                if let Some(future) = future.as_mut().as_pin_mut() {
+                    value = Some(ready!(future.poll(cx)));
+                }
+                future.set(None);
+                Poll::Ready(())
             });
             ended.map(|()| value)
         })
@@ -82,7 +89,7 @@ impl Running {
     fn poll(
         &mut self,
         cx: &mut Context,
-        body: &mut dyn FnMut(&mut Context) -> Poll<()>,
+        body: &mut dyn FnMut(&mut Context, &Lease) -> Poll<()>,
     ) -> Poll<()> {
         if (!self.started || self.on_lost == OnLost::Cancel) && self.has_ended(cx) {
             return self.cancel();
@@ -90,7 +97,7 @@ impl Running {
         self.started = true;
         let entered = self.span.enter();
         let polled = catch_unwind(AssertUnwindSafe(|| {
-            nesting::within(&mut self.frame, || body(cx))
+            nesting::within(&mut self.frame, || body(cx, &self.guard.lease))
         }));
         drop(entered);
         match polled {
