@@ -1,9 +1,11 @@
 //! The queue for each key inside this process: who may go to the store, and who must wait.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::terms::Terms;
 use super::ticket::Ticket;
@@ -55,7 +57,14 @@ impl Eq for Ticket {}
 
 impl Hash for Ticket {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.key.as_bytes());
+        state.write_u64(self.key_hash);
+    }
+}
+
+/// Gives the memory of a burst back.
+pub(super) fn shrink_if_sparse<K: Eq + Hash, V>(map: &mut FxHashMap<K, V>) {
+    if map.capacity() > 4096 && map.len() < map.capacity() / 16 {
+        map.shrink_to(map.len() * 2);
     }
 }
 
@@ -78,7 +87,7 @@ struct Waiters {
 /// Each line is filed under the ticket that opened it, which takes less room than a key of its own.
 #[derive(Default)]
 pub(super) struct Lines {
-    by_ticket: HashMap<Arc<Ticket>, Line>,
+    by_ticket: FxHashMap<Arc<Ticket>, Line>,
     /// In all lines together. While it is zero, a release need not look for an heir.
     waiting: usize,
 }
@@ -125,10 +134,7 @@ impl Lines {
             return line.next_call();
         }
         self.by_ticket.remove(ticket);
-        if self.by_ticket.capacity() > 1024 && self.by_ticket.len() < self.by_ticket.capacity() / 16
-        {
-            self.by_ticket.shrink_to(self.by_ticket.len() * 2);
-        }
+        shrink_if_sparse(&mut self.by_ticket);
         None
     }
 

@@ -1,15 +1,17 @@
 //! All the claims of one `Locks`, as a state machine that does no I/O and reads no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::Effects;
 use super::claim::{Claim, Core, Stage, Step};
 use super::close::Parting;
 use super::contend::Contending;
 use super::hold::Holding;
-use super::line::{Call, Lines, Seat};
+use super::line::{Call, Lines, Seat, shrink_if_sparse};
 use super::terms::Terms;
 use super::ticket::{Ending, Loss, Standing, Ticket};
 use crate::Error;
@@ -22,7 +24,7 @@ use crate::store::{Answer, Id, Reply, Token};
 const WATCH: Duration = Duration::from_millis(500);
 
 pub(super) struct Machine {
-    claims: BTreeMap<Id, Box<Claim>>,
+    claims: FxHashMap<Id, Box<Claim>>,
     lines: Lines,
     alarms: BTreeSet<(Time, Id)>,
     holding: usize,
@@ -37,7 +39,7 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(timeout: Duration) -> Self {
         Self {
-            claims: BTreeMap::new(),
+            claims: FxHashMap::default(),
             lines: Lines::default(),
             alarms: BTreeSet::new(),
             holding: 0,
@@ -268,8 +270,8 @@ impl Machine {
     /// Whether a claim older than `id` has a release or a record pending.
     pub(super) fn is_closing_before(&self, id: Id) -> bool {
         self.claims
-            .range(..id)
-            .any(|(_, claim)| matches!(claim.stage, Stage::Closing(_)))
+            .iter()
+            .any(|(other, claim)| *other < id && matches!(claim.stage, Stage::Closing(_)))
     }
 
     pub(super) fn live_tokens(&self) -> HashSet<Token> {
@@ -357,6 +359,7 @@ impl Machine {
         }
         if finished {
             self.claims.remove(&id);
+            shrink_if_sparse(&mut self.claims);
         }
         next
     }

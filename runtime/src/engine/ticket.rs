@@ -1,7 +1,8 @@
 //! The caller's view of a claim: where it stands, and a way to wait for that to change.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Poll, Waker};
 
 use tokio::sync::Notify;
@@ -12,9 +13,13 @@ use crate::store::{Id, Share};
 use crate::sync::locked;
 use crate::{Error, ErrorKind};
 
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
 pub(crate) struct Ticket {
     pub(crate) id: Id,
     pub(crate) key: Key,
+    /// Keyed, since keys may come from strangers.
+    pub(super) key_hash: u64,
     pub(crate) share: Share,
     /// For a nested call, the hold that it re-entered. Such a claim never reaches the store.
     pub(crate) outer: Option<Arc<Ticket>>,
@@ -106,6 +111,7 @@ impl Ticket {
         });
         Arc::new(Self {
             id,
+            key_hash: HASHER.hash_one(&key),
             key,
             share,
             outer,

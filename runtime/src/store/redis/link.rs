@@ -31,11 +31,11 @@ use crate::store::{Answer, Failure, Op, Reply, value};
 const MAX_BATCH: usize = 512;
 
 /// A backlog of this size is worth a request of its own, while fewer than `EAGER_FLIGHTS` are out.
-const WORTH_SENDING: usize = 8;
+const WORTH_SENDING: usize = 4;
 const EAGER_FLIGHTS: usize = 8;
 
 /// A backlog is not split into batches smaller than this.
-const SMALL_BATCH: usize = 48;
+const SMALL_BATCH: usize = 64;
 
 const MAX_FLIGHTS: usize = 32;
 

@@ -74,9 +74,9 @@ impl Script {
         let helper = self.helper().filter(|_| with_helpers);
         let bytes: usize = jobs
             .iter()
-            .map(|job| 2 * job.request.key.len() + job.payload() + 96)
+            .map(|job| 2 * job.request.key.len() + job.payload() + 128)
             .sum();
-        let mut cmd = Cmd::with_capacity(4 * jobs.len() + 5, bytes + 256);
+        let mut cmd = Cmd::with_capacity(5 * jobs.len() + 5, bytes + 256);
         if loaded {
             cmd.arg("EVALSHA").arg(&HASHES[self as usize]);
         } else {
@@ -100,8 +100,12 @@ impl Script {
             text.clear();
             argument(job, &mut text);
             cmd.arg(text.as_slice());
-            if let Op::Record { window, .. } = job.request.op {
-                cmd.arg(millis(window));
+            if let Op::Record { body, window } = &job.request.op {
+                text.clear();
+                text.extend(value::record_head(job.request.token));
+                text.push(b':');
+                text.extend_from_slice(body);
+                cmd.arg(text.as_slice()).arg(millis(*window));
             }
         }
         cmd
@@ -143,11 +147,7 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
             successor: false,
         } if permits == 1 => lock(&[]),
         Op::Release { keep, successor } => lock(&[permits, millis(*keep), u64::from(*successor)]),
-        Op::Record { body, .. } => {
-            text.extend(value::record_head(request.token));
-            text.push(b':');
-            text.extend_from_slice(body);
-        }
+        Op::Record { .. } => lock(&[]),
         Op::Forget => text.extend(value::record_head(request.token)),
         Op::Inspect | Op::Scan(_) | Op::Check => {}
     }

@@ -6,11 +6,14 @@
 
 local tail, channel, count = ARGV[1], ARGV[2], #ARGV - 2
 
-local function acquire(key, queue_name, request)
+local function acquire(key, queue_name, packed, request)
   local head = string.sub(request, 1, HEAD)
   local permits, life, id, flags = string.match(request, ':(%d+):(%d+):(%d+):(%a*)$', HEAD + 1)
   permits, life = tonumber(permits), tonumber(life)
-  local queue = load_queue(queue_name)
+  if permits ~= 1 and not has_queue(queue_name, packed) and look(key, permits) == 'room' then
+    return hold(key, head, tail, permits, life)
+  end
+  local queue = load_queue(queue_name, packed)
 
   -- Our own token, from an earlier attempt or a handover. Its life starts anew, so the caller may
   -- count from this request, and a WAIT behind it has a write to vouch for.
@@ -47,8 +50,9 @@ local function acquire(key, queue_name, request)
   return 'busy', math.max(left, 1), woken and 1 or 0
 end
 
+local packed = #KEYS > count and redis.call('MGET', unpack(KEYS, count + 1)) or {}
 for i = 1, count do
-  attempt(i, acquire, KEYS[i], KEYS[count + i], ARGV[i + 2])
+  attempt(i, acquire, KEYS[i], KEYS[count + i], packed[i], ARGV[i + 2])
 end
 save_queues()
 return reply

@@ -8,7 +8,7 @@ local LONGEST_LOCK = 512
 
 local function inspect(key, queue_name)
   local kind, left = redis.call('TYPE', key).ok, redis.call('PTTL', key)
-  local found = { 1, left, #load_queue(queue_name).waiters }
+  local found = { 1, left, #load_queue(queue_name, queue_name and redis.call('GET', queue_name)).waiters }
   if kind == 'none' then return 'found', found end
   if kind == 'string' then
     found[4] = redis.call('GETRANGE', key, 0, LONGEST_LOCK)

@@ -11,18 +11,21 @@ local function starts(text, start)
   return type(text) == 'string' and string.sub(text, 1, #start) == start
 end
 
--- Lua's own conversion keeps only 14 digits.
+-- Lua's own conversion keeps only 14 digits. It is slow, and a batch has the same numbers often.
+local formatted = {}
 local function digits(number)
-  return string.format('%.0f', number)
+  formatted[number] = formatted[number] or string.format('%.0f', number)
+  return formatted[number]
 end
 
-local micros
+local micros, millis
 local function now()
   if not micros then
     local time = redis.call('TIME')
     micros = time[1] * 1000000 + time[2]
+    millis = math.floor(micros / 1000)
   end
-  return math.floor(micros / 1000)
+  return millis
 end
 
 local function expiry_of(hold)
@@ -91,8 +94,8 @@ local function hold(key, head, tail, permits, life)
     redis.call('SET', key, head .. tail, 'PX', digits(life))
     return
   end
-  redis.call('HSET', key, MARK, permits, head, digits(now() + life) .. tail)
-  if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, digits(life)) end
+  local is_new = redis.call('HSET', key, MARK, digits(permits), head, digits(now() + life) .. tail) == 2
+  if is_new or redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, digits(life)) end
 end
 
 -- Sets the life of a hold that `owns` has just found, along with `found`.

@@ -8,13 +8,17 @@ local WAITER_HEAD, WAITER_TAIL, WAITER_PERMITS, WAITER_EXPIRY, WAITER_CHANNEL, W
 
 local queues = {}
 
+-- `packed` is what was stored under `name` when the script began.
+local function has_queue(name, packed)
+  return packed or queues[name]
+end
+
 -- Without a name, which is while the key's slot migrates, the queue is empty and is not kept.
-local function load_queue(name)
+local function load_queue(name, packed)
   if name and queues[name] then return queues[name] end
   local queue = { handovers = 0, since = 0, gap_until = 0, waiters = {}, by_head = {}, front = 1 }
   if not name then return queue end
   queues[name] = queue
-  local packed = redis.call('GET', name)
   if not packed then return queue end
   local stored = cmsgpack.unpack(packed)
   queue.stored, queue.handovers, queue.since, queue.gap_until = true, stored[2], stored[3], stored[4]

@@ -4,10 +4,10 @@
 -- KEYS: n locks, then their n queues (or none).
 -- ARGV: for each "<head>", or "<head>:<permits>:<ms to keep the key>:<1 if the caller asks again>".
 
-local count, remaining = #ARGV, {}
+local count, remaining, values = #ARGV, {}, redis.call('MGET', unpack(KEYS))
 do
   local KEYS, ARGV, find = KEYS, ARGV, string.find
-  local values, plain, plain_count = redis.call('MGET', unpack(KEYS)), {}, 0
+  local plain, plain_count = {}, 0
   for i = 1, count do
     local value = values[i]
     if value and not values[count + i] and find(value, ARGV[i], 1, true) == 1 then
