@@ -279,7 +279,7 @@ impl IdempotentRequest {
             return Err(error.clone().with_key(key));
         }
         meter.replayed();
-        observe::replayed(meter.template, key);
+        observe::replayed(self.lock.template, key);
         Ok(())
     }
 

@@ -55,7 +55,7 @@ pub struct LockRequest {
     pub(super) shared: bool,
     pub(super) reentrant: bool,
     pub(super) on_lost: OnLost,
-    pub(super) template: &'static str,
+    pub(crate) template: &'static str,
 }
 
 impl LockRequest {

@@ -1,10 +1,9 @@
-//! The metrics of one call, labelled by key template. Without the feature, a meter is only a label.
+//! The metrics of one call, labelled by key template. Without the feature, a meter is empty.
 
 use crate::{Error, ErrorKind};
 
 /// Follows one call from its start to its outcome, which it reports when dropped.
 pub(crate) struct Meter {
-    pub(crate) template: &'static str,
     #[cfg(feature = "metrics")]
     reading: reading::Reading,
 }
@@ -13,7 +12,6 @@ pub(crate) struct Meter {
 impl Meter {
     pub(crate) fn start(template: &'static str) -> Self {
         Self {
-            template,
             #[cfg(feature = "metrics")]
             reading: reading::Reading::start(template),
         }

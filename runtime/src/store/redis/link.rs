@@ -19,6 +19,7 @@ use super::failure;
 use super::job::{Carrier, Job};
 use super::listener::Listener;
 use super::node::Node;
+use super::pace::Pace;
 use super::roll_call::RollCall;
 use super::router::Router;
 use super::script::{Caller, Script, millis};
@@ -26,22 +27,6 @@ use crate::Error;
 use crate::clock::Time;
 use crate::observe::Missing;
 use crate::store::{Answer, Failure, Op, Reply, value};
-
-/// With its helper keys, a script's keys stay far below Lua's limit on `unpack`.
-const MAX_BATCH: usize = 512;
-
-/// A backlog of this size is worth a request of its own, while fewer than `EAGER_FLIGHTS` are out.
-const WORTH_SENDING: usize = 4;
-const EAGER_FLIGHTS: usize = 8;
-
-/// A backlog is not split into batches smaller than this.
-const SMALL_BATCH: usize = 64;
-
-const MAX_FLIGHTS: usize = 32;
-
-/// One batch in flight is allowed for each such part of the round trip. So on a short link jobs
-/// gather while Redis works, and on a long one they do not wait a round trip to be sent.
-const FLIGHT_SPACING: Duration = Duration::from_micros(100);
 
 /// A link that was used this recently needs no ping.
 const QUIET: Duration = Duration::from_millis(250);
@@ -58,7 +43,7 @@ pub(super) struct Link<'a> {
     facts: Facts,
     probed_at: Time,
     used_at: Time,
-    shortest_trip: Duration,
+    pace: Pace,
     loaded: Loaded,
     listener: Option<Listener>,
     contended: ContendedKeys,
@@ -99,7 +84,7 @@ impl<'a> Link<'a> {
             router,
             probed_at: Time::ZERO,
             used_at: Time::ZERO,
-            shortest_trip: Duration::MAX,
+            pace: Pace::new(),
             loaded: Loaded::default(),
             listener: None,
             contended: ContendedKeys::new(),
@@ -219,15 +204,15 @@ impl<'a> Link<'a> {
     pub(super) async fn work(mut self) -> Option<Error> {
         let mut flights = VecDeque::new();
         let mut replies = FuturesOrdered::new();
-        // A batch too large for the link would time out again and again, so start small.
-        let mut batch_limit = 8;
         let fault = loop {
             if self.node.is_retired() {
                 break None;
             }
-            while self.may_send(flights.len())
-                && let Some((flight, pipeline)) =
-                    self.next_flight(batch_limit.min(self.share_of_backlog()))
+            while let Some(most) = self.pace.allowance(
+                flights.len(),
+                self.node.backlog(),
+                self.required_replicas() > 0,
+            ) && let Some((flight, pipeline)) = self.next_flight(most)
             {
                 flights.push_back(flight);
                 replies.push_back(self.connection.request(pipeline));
@@ -244,7 +229,7 @@ impl<'a> Link<'a> {
                     };
                     let quick = Time::now() - flight.sent < self.router.settings.dialer.limit / 4;
                     if quick || self.required_replicas() > 0 {
-                        batch_limit = MAX_BATCH.min(batch_limit * 2);
+                        self.pace.grow();
                     }
                     if let Some(fault) = self.land(flight, values).await {
                         break Some(fault);
@@ -266,27 +251,6 @@ impl<'a> Link<'a> {
             .flat_map(|flight| flight.batch.into_jobs());
         self.router.fail(jobs.collect(), &Failure::in_doubt(error));
         fault
-    }
-
-    fn may_send(&self, in_flight: usize) -> bool {
-        // `WAIT` stalls all that is behind it. With one batch at a time, a renewal is at the front
-        // of the next batch, and so waits for one `WAIT` besides its own.
-        if self.required_replicas() > 0 {
-            return in_flight == 0;
-        }
-        let spaced = self.shortest_trip.as_micros() / FLIGHT_SPACING.as_micros();
-        in_flight == 0
-            || (in_flight < MAX_FLIGHTS && (in_flight as u128) < spaced)
-            || (in_flight < EAGER_FLIGHTS && self.node.backlog() >= WORTH_SENDING)
-    }
-
-    /// One large batch would have the callers, this thread and Redis take turns. With a few
-    /// smaller ones, each works on a different batch at the same time.
-    fn share_of_backlog(&self) -> usize {
-        match self.required_replicas() {
-            0 => SMALL_BATCH.max(self.node.backlog() / 3),
-            _ => MAX_BATCH,
-        }
     }
 
     fn next_flight(&mut self, batch_limit: usize) -> Option<(Flight, Pipeline)> {
@@ -442,7 +406,7 @@ impl<'a> Link<'a> {
             confirmed = self.confirmations(values.pop().as_ref());
             values.pop_if(|_| flight.called_roll);
         } else if !flight.probed {
-            self.shortest_trip = self.shortest_trip.min(now - flight.sent);
+            self.pace.note_trip(now - flight.sent);
         }
         let required = self.required_replicas();
         let address = &self.node.address;
@@ -508,6 +472,12 @@ impl<'a> Link<'a> {
             };
             settlement.replies.push(job.reply(flight.sent, answer));
         }
+        let record_bytes = settlement.replies.iter().map(|reply| match &reply.answer {
+            Answer::Record(body) => body.len(),
+            _ => 0,
+        });
+        self.pace
+            .note_records(settlement.replies.len(), record_bytes.sum());
         self.router.answer(settlement.replies);
         self.router.route(settlement.again);
         settlement.fault

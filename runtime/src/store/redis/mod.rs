@@ -15,6 +15,7 @@ mod job;
 mod link;
 mod listener;
 mod node;
+mod pace;
 mod roll_call;
 mod router;
 mod script;
