@@ -22,6 +22,7 @@ const SLOWEST_POLL: Duration = Duration::from_millis(50);
 const FRESH_OFFER: Duration = Duration::from_millis(50);
 
 pub(super) struct Contending {
+    pub(super) came: Time,
     /// From then on, a taken key means `Busy`.
     wait_until: Time,
     /// From then on, no verdict means `Unavailable`.
@@ -52,6 +53,7 @@ enum Offer {
 impl Contending {
     pub(super) fn new(wait: Duration, step: &Step) -> Self {
         Self {
+            came: step.now,
             wait_until: step.now + wait,
             give_up: step.now + wait.max(step.timeout),
             next_try: step.now,

@@ -12,6 +12,9 @@ use crate::store::{Answer, Op, PLACE_LIFE, Reply};
 /// How long a process may pass a key between its own waiters before others get their turn.
 const TURN: Duration = Duration::from_millis(2);
 
+/// The same for those who were waiting when the turn began, so that few must sit out another round.
+const LONG_TURN: Duration = Duration::from_millis(4);
+
 /// A handed key that is still held after this long gets its full life.
 const HANDED_RENEWAL: Duration = Duration::from_millis(10);
 
@@ -21,7 +24,7 @@ const RENEWAL_GRID: Duration = Duration::from_millis(50);
 pub(super) struct Holding {
     deadline: Time,
     renew_at: Time,
-    turn_until: Time,
+    turn_began: Time,
     /// Boxed, since most locks have none.
     limits: Option<Box<Limits>>,
 
@@ -51,7 +54,7 @@ impl Holding {
         Self {
             deadline,
             renew_at,
-            turn_until: step.now + TURN,
+            turn_began: step.now,
             limits: (core.terms.limits_hold() && !core.terms.one_of_many).then(|| {
                 Box::new(Limits {
                     began: Some((sent, step.now)),
@@ -98,8 +101,13 @@ impl Holding {
     }
 
     /// Whether the token may go straight to a local waiter, without the store hearing of it.
-    pub(super) fn can_pass(&self, core: &Core, now: Time) -> bool {
-        now < self.turn_until
+    pub(super) fn can_pass(&self, core: &Core, heir_came: Time, now: Time) -> bool {
+        let turn = if heir_came < self.turn_began {
+            LONG_TURN
+        } else {
+            TURN
+        };
+        now < self.turn_began + turn
             && !core.in_flight
             && !core.is_nested()
             && self.limits.is_none()

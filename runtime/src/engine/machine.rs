@@ -119,10 +119,13 @@ impl Machine {
         let (Some(giver), Some(heir)) = (self.claims.get(&from), self.claims.get(&to)) else {
             return false;
         };
-        let Stage::Holding(holding) = &giver.stage else {
+        let (Stage::Holding(holding), Stage::Contending(waiter)) = (&giver.stage, &heir.stage)
+        else {
             return false;
         };
-        if !giver.core.terms.passes_to(&heir.core.terms) || !holding.can_pass(&giver.core, now) {
+        if !giver.core.terms.passes_to(&heir.core.terms)
+            || !holding.can_pass(&giver.core, waiter.came, now)
+        {
             return false;
         }
         let (holding, token, trace_until) =

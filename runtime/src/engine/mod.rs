@@ -1,8 +1,8 @@
 //! The engine: the claims of one `Locks`, and the thread that serves them.
 //!
-//! Callers change the state machine directly, under a mutex, so passing a lock within the process
-//! costs no trip to the thread. The thread does the I/O and keeps the time, so renewal does not
-//! depend on any caller's thread or runtime.
+//! Callers can change the state machine directly, under a mutex, so passing a lock within the
+//! process costs no trip to the thread. The thread does the I/O and keeps the time, so renewal
+//! does not depend on any caller's thread or runtime.
 
 mod claim;
 mod close;

@@ -99,7 +99,7 @@ local function count_handover(queue)
   queue.handovers, queue.changed = queue.handovers + 1, true
   queue.life = PLACE_LIFE
   local run = now() - queue.since
-  if queue.handovers >= 8 and run >= 250 then
+  if queue.handovers >= 8 and run >= 100 then
     queue.handovers, queue.gap_until = 0, now() + math.min(math.floor(run / 50), 100)
     local waiter = first_waiter(queue)
     if waiter then tell(waiter, '?') end
