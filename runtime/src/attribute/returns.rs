@@ -81,8 +81,15 @@ impl Enabled for Axum {}
 impl Enabled for Actix {}
 
 /// To both frameworks a `Result` is a response, given the feature that makes the error one.
+#[cfg(any(feature = "axum", feature = "actix-web"))]
 pub fn or_response<Framework: Enabled, R>(outcome: Result<R, Error>) -> Result<R, Error> {
     outcome
+}
+
+/// No call compiles. Giving the body's type leaves the missing feature as the only error.
+#[cfg(not(any(feature = "axum", feature = "actix-web")))]
+pub fn or_response<Framework: Enabled, R>(_: Result<R, Error>) -> R {
+    unreachable!("nothing implements `Enabled`")
 }
 
 /// Lets the body and `or_else` give different responders.

@@ -2,12 +2,10 @@
 
 use fnlock::{distributed_lock, idempotent};
 
-type Done = Result<(), fnlock::Error>;
-
 struct Receipt;
 struct OwnError;
 trait IntoResponse {}
-impl IntoResponse for Done {}
+impl IntoResponse for () {}
 
 #[distributed_lock(key = "k")]
 async fn nothing() {}
@@ -32,7 +30,7 @@ async fn without_the_web_feature() -> impl IntoResponse {}
 
 #[idempotent(key = "k")]
 async fn handler() -> impl IntoResponse {
-    Done::Ok(())
+    println!("handled");
 }
 
 #[idempotent(key = "k", or_else = |_| Receipt)]
