@@ -90,6 +90,14 @@ fn check_braces(text: &str, parameters: &Parameters) -> Result<(), String> {
             _ => inside,
         }
         .trim();
+        // To Redis, `{}` is not a hash tag either.
+        if inside.is_empty() {
+            return Err(
+                "braces are literal, so `{}` would be the same for every call; name the \
+                 parameter in angle brackets, as in \"order:<id>\""
+                    .into(),
+            );
+        }
         if parameters
             .find(path.split('.').next().unwrap_or(path))
             .is_some()

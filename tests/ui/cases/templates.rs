@@ -69,4 +69,9 @@ fn no_display(id: Option<u8>) -> Done {
     Ok(())
 }
 
+#[distributed_lock(key = "order:{}")]
+fn empty_braces(id: u64) -> Done {
+    Ok(())
+}
+
 fn main() {}
