@@ -60,7 +60,7 @@ impl Plan {
         Ok(Self {
             runtime: runtime(options.get("crate"))?,
             keys,
-            locks: options.get("locks").map(code).transpose()?,
+            locks: options.get("locks").map(locks).transpose()?,
             calls,
             lease: options
                 .get("lease")
@@ -229,6 +229,16 @@ fn code(setting: &Setting) -> Result<Expr> {
         return Err(setting.error(format!("`{name}` takes an expression; remove the quotes")));
     }
     Ok(setting.value.clone())
+}
+
+fn locks(setting: &Setting) -> Result<Expr> {
+    match string_literal(&setting.value) {
+        Some(text) if text.value().contains("://") => Err(setting.error(
+            "`locks` takes a `Locks`, not a URL; remove it, and set REDIS_URL or call \
+             `Locks::connect(url).await?.install()?` at start-up",
+        )),
+        _ => code(setting),
+    }
 }
 
 fn lease(setting: &Setting, function: &Function) -> Result<Ident> {

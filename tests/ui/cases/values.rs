@@ -119,4 +119,9 @@ fn not_a_path() -> Done {
     Ok(())
 }
 
+#[distributed_lock(key = "k", locks = "memory://")]
+fn url_for_locks() -> Done {
+    Ok(())
+}
+
 fn main() {}
