@@ -98,7 +98,7 @@ fn a_bad_url_is_a_config_error_that_names_the_fault() {
         ("", "URL"),
         ("http://127.0.0.1:1", "redis://"),
         ("redis://127.0.0.1:port", "port"),
-        ("redis://127.0.0.1:1/zero", "database"),
+        ("redis://127.0.0.1:1/zero", "database must be a number"),
         ("redis://127.0.0.1:1?timeout=soon", "timeout"),
         ("redis://127.0.0.1:1?restart_grace=-1s", "restart_grace"),
         ("redis://127.0.0.1:1?replicas=many", "replicas"),
@@ -130,6 +130,16 @@ async fn a_stopped_server_a_wrong_password_and_a_held_key_are_three_kinds_of_err
     server.stop();
     let error = fails_with(Locks::connect(url("right")).await, ErrorKind::Unavailable);
     assert!(error.to_string().contains(&server.address()), "{error}");
+}
+
+#[tokio::test]
+async fn a_password_in_the_place_of_the_user_is_shown_where_it_goes() {
+    let server = Server::builder().password("hunter2").start();
+    let url = format!("redis://hunter2@{}", server.address());
+    let builder = Locks::builder(url).timeout(fnlock_tests::PATIENCE);
+    let shown = all_text(&fails_with(builder.connect().await, ErrorKind::Config));
+    assert!(shown.contains("redis://:password@host"), "{shown}");
+    assert!(!shown.contains("hunter2"), "{shown}");
 }
 
 #[tokio::test]

@@ -142,7 +142,8 @@ pub(super) fn overloaded() -> Error {
 pub(super) fn from_greeting(text: &str, address: &str) -> Error {
     if text.starts_with("NOAUTH") {
         return Error::config(format!(
-            "Redis at {address} needs a password; put it in the URL"
+            "Redis at {address} needs a password; put it in the URL after a colon, as in \
+             `redis://:password@host` or `redis://user:password@host`"
         ));
     }
     if text.starts_with("DENIED") {

@@ -154,7 +154,13 @@ pub(crate) fn parse(text: &str) -> Result<ParsedUrl, Error> {
 }
 
 fn connection_info(url: Url) -> Result<ConnectionInfo, Error> {
-    url.into_connection_info().map_err(bad)
+    url.into_connection_info().map_err(|error| {
+        let text = error.to_string();
+        if text.starts_with("Invalid database number") {
+            return bad("the database must be a number, as in `redis://host:6379/0`");
+        }
+        bad(text)
+    })
 }
 
 fn parsed(redis: Option<RedisUrl>, url: &Url) -> ParsedUrl {
