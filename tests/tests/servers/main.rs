@@ -7,6 +7,7 @@ mod comeback;
 mod credentials;
 mod memory;
 mod migration;
+mod promotion;
 mod refusals;
 mod replicas;
 mod restart;

@@ -10,6 +10,14 @@ use crate::Error;
 /// Each primary with the last slot of a range that it serves, in order of slot.
 pub(super) type Shards = Vec<(u16, Address)>;
 
+/// The replicas that might take over, as the Sentinels count them.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Successors {
+    /// Sentinels never forget a dead one.
+    pub(super) known: u32,
+    pub(super) live: u32,
+}
+
 #[derive(Clone)]
 pub(crate) enum Discovery {
     Fixed(Address),
@@ -45,11 +53,20 @@ impl Discovery {
         self.successors().is_some()
     }
 
-    /// Where it can, the number of replicas that might take over.
-    pub(super) fn successors(&self) -> Option<u32> {
+    /// The same, but asking everyone who may know of a failover that is under way.
+    pub(super) fn widened(&self) -> Self {
         match self {
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(sentinels) => Some(sentinels.replicas),
+            Self::Sentinel(sentinels) => Self::Sentinel(sentinels.with_peers()),
+            other => other.clone(),
+        }
+    }
+
+    /// `None` without Sentinel.
+    pub(super) fn successors(&self) -> Option<Successors> {
+        match self {
+            #[cfg(feature = "sentinel")]
+            Self::Sentinel(sentinels) => Some(sentinels.successors),
             _ => None,
         }
     }

@@ -25,7 +25,6 @@ pub(super) struct Facts {
     pub(super) is_replica: bool,
     /// It is loading its data, and its grace starts when that ends.
     pub(super) loading: bool,
-
     run_id: Option<String>,
     /// The replication history that it left when it was promoted.
     former_history: Option<String>,
@@ -104,8 +103,10 @@ impl Facts {
         }
 
         // A primary that restarts from its own snapshot also leaves a history, but has never
-        // received anything from another. Servers without that counter leave none.
-        let was_replica = number("total_net_repl_input_bytes") != Some(0);
+        // received anything from another. Servers without that counter leave none, and
+        // `CONFIG RESETSTAT` clears it.
+        let was_replica = number("total_net_repl_input_bytes") != Some(0)
+            || (self.former_history.is_some() && self.run_id == text("run_id"));
         let former_history = text("master_replid2")
             .filter(|id| was_replica && id.bytes().any(|digit| digit != b'0'));
         if former_history.is_some() && former_history != self.former_history {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::Settings;
 use super::dial::Address;
-use super::discovery::{Discovery, Shards};
+use super::discovery::{Discovery, Shards, Successors};
 use super::facts::Facts;
 use super::failure;
 use super::job::Job;
@@ -114,13 +114,13 @@ impl Router {
     }
 
     /// `None` without Sentinel.
-    pub(super) fn known_replicas(&self) -> Option<u32> {
+    pub(super) fn successors(&self) -> Option<Successors> {
         locked(&self.routes).discovery.successors()
     }
 
     /// Asks anew, so that a yes holds for all that the node did before this call.
     pub(super) async fn is_still_primary(&self, address: &Address) -> bool {
-        let mut discovery = locked(&self.routes).discovery.clone();
+        let mut discovery = locked(&self.routes).discovery.widened();
         let found = discovery.find(&self.settings.dialer).await;
         found.is_ok_and(|shards| shards.iter().any(|(_, primary)| primary == address))
     }
@@ -193,7 +193,6 @@ impl Router {
             return Err(Box::new(job));
         };
         job.asking = text.starts_with("ASK");
-
         if !job.asking {
             self.stale.notify_one();
         }

@@ -1,14 +1,15 @@
 //! Asking Sentinels which server is the primary.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{AsyncConnectionConfig, RedisConnectionInfo, from_redis_value_ref};
+use redis::{AsyncConnectionConfig, RedisConnectionInfo, Value, from_redis_value_ref};
 use tokio::time::{Instant, timeout_at};
 
 use super::dial::{Address, Dialer};
+use super::discovery::Successors;
 use super::failure;
 use crate::{Error, ErrorKind};
 
@@ -22,8 +23,9 @@ pub(crate) struct Sentinels {
     pub(super) credentials: RedisConnectionInfo,
     /// Rises with each failover.
     pub(super) epoch: u64,
-    /// How many replicas the Sentinels know of, dead ones included.
-    pub(super) replicas: u32,
+    pub(super) successors: Successors,
+    /// The live Sentinels that those of the URL know. Any of them may lead a failover.
+    pub(super) peers: Vec<Address>,
 }
 
 /// What one Sentinel says. Of several reports, the greatest is the most recent.
@@ -32,8 +34,9 @@ struct Report {
     epoch: u64,
     /// It has told a replica to take over, but names the old primary until that is done.
     is_promoting: bool,
-    replicas: u32,
+    successors: Successors,
     primary: Address,
+    peers: Vec<Address>,
 }
 
 impl Sentinels {
@@ -72,8 +75,18 @@ impl Sentinels {
         if report.is_promoting {
             return Err(Error::unavailable("Sentinel is promoting a replica"));
         }
-        (self.epoch, self.replicas) = (report.epoch, report.replicas);
+        (self.epoch, self.successors) = (report.epoch, report.successors);
+        self.peers = report.peers;
         Ok(report.primary)
+    }
+
+    /// Has the peers asked too: only the leader of a failover knows of it before it is done.
+    pub(super) fn with_peers(&self) -> Self {
+        let all: BTreeSet<_> = self.addresses.iter().chain(&self.peers).cloned().collect();
+        Self {
+            addresses: all.into_iter().collect(),
+            ..self.clone()
+        }
     }
 
     /// Tries the Sentinels' own credentials, or none, and then those of the servers.
@@ -111,6 +124,8 @@ impl Sentinels {
             .cmd("SENTINEL")
             .arg("GET-MASTER-ADDR-BY-NAME")
             .arg(master);
+        question.cmd("SENTINEL").arg("REPLICAS").arg(master);
+        question.cmd("SENTINEL").arg("SENTINELS").arg(master);
         let replies = dialer.dial(address).await?.request(question).await?;
         if let Some(text) = replies.iter().find_map(failure::error_text) {
             if text.contains(failure::TOO_MANY_CLIENTS) {
@@ -133,12 +148,32 @@ impl Sentinels {
             Some(Report {
                 epoch: state.get("config-epoch")?.parse().ok()?,
                 is_promoting: matches!(failover, Some("send_slaveof_noone" | "wait_promotion")),
-                replicas: state.get("num-slaves")?.parse().ok()?,
+                successors: Successors {
+                    known: state.get("num-slaves")?.parse().ok()?,
+                    live: live(replies.get(2)?)?.len().try_into().ok()?,
+                },
                 primary: Address { host, port },
+                peers: live(replies.get(3)?)?,
             })
         };
         read().ok_or_else(|| {
             Error::unavailable(format!("the Sentinel at {address} named no primary"))
         })
     }
+}
+
+/// Those in a list of replicas or Sentinels that the Sentinel can reach.
+fn live(list: &Value) -> Option<Vec<Address>> {
+    let entries: Vec<HashMap<String, String>> = from_redis_value_ref(list).ok()?;
+    let is_down = |flags: &String| flags.contains("s_down") || flags.contains("disconnected");
+    let address = |entry: &HashMap<String, String>| {
+        Some(Address {
+            host: entry.get("ip")?.clone(),
+            port: entry.get("port")?.parse().ok()?,
+        })
+    };
+    let up = entries
+        .iter()
+        .filter(|entry| !entry.get("flags").is_some_and(is_down));
+    up.map(address).collect()
 }

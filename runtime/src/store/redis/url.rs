@@ -197,7 +197,8 @@ fn sentinel(addresses: Vec<Address>, master: &str, url: &Url) -> Result<Discover
         master,
         credentials,
         epoch: 0,
-        replicas: 0,
+        successors: super::discovery::Successors::default(),
+        peers: Vec::new(),
     }))
 }
 

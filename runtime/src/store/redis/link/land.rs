@@ -153,7 +153,6 @@ impl Link<'_> {
                 self.loaded = Loaded::default();
                 return settlement.again.push(job);
             }
-
             "CROSSSLOT" | "NOPERM" if shared => {
                 if code == "CROSSSLOT" {
                     self.facts.mode = Mode::Proxy;

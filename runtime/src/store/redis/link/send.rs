@@ -85,7 +85,6 @@ impl Link<'_> {
         let called_roll = awaited > 0 && self.await_replicas(awaited, &mut pipeline);
         if probed {
             self.probed_at = now;
-
             if self.searches_for_replicas() {
                 pipeline.cmd("WAIT").arg(1).arg(REPLICA_SEARCH_MILLIS);
             } else {
