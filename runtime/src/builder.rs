@@ -220,10 +220,15 @@ impl Builder {
                 replicas: self.replicas,
                 allow_eviction: self.allow_eviction,
             };
-            Engine::start(self.timeout, |events| RedisStore::start(settings, events))
+            Engine::start(self.timeout, self.prefix.len(), |events| {
+                RedisStore::start(settings, events)
+            })
         } else {
             let memory = Arc::clone(memory.insert(Arc::default()));
-            Engine::start(self.timeout, |events| MemoryStore { memory, events })
+            Engine::start(self.timeout, self.prefix.len(), |events| MemoryStore {
+                memory,
+                events,
+            })
         };
         Locks(Arc::new(Inner {
             engine,

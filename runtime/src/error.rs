@@ -71,6 +71,14 @@ impl Error {
         error
     }
 
+    /// For a job with `min_hold`, where advice to wait would have every replica run it.
+    pub(crate) fn for_min_hold(mut self) -> Self {
+        if self.0.retry_after.is_some() {
+            self.0.message = "another caller holds the lock, or has run within `min_hold`".into();
+        }
+        self
+    }
+
     pub(crate) fn no_answer() -> Self {
         Self::unavailable(
             "Redis did not answer in time; check the server and the network, \

@@ -45,8 +45,14 @@ impl Simulator {
     /// Lets `time` pass at once for records, for keys kept by `min_hold`, and for the claims of
     /// runs that were dropped half-way. Live holders keep their locks, as they would by renewing.
     pub fn advance(&self, time: Duration) {
-        let live = self.locks.engine().live_tokens();
-        locked(&self.memory).age(time, &live);
+        let engine = self.locks.engine();
+        // What was released or recorded before this call must age too.
+        if !locked(&self.memory).outage {
+            pollster::block_on(engine.flush());
+        }
+        // Locked first, so that nobody is granted between the count and the ageing.
+        let mut memory = locked(&self.memory);
+        memory.age(time, &engine.live_tokens());
     }
 }
 

@@ -27,7 +27,6 @@ pub(super) struct Holding {
     turn_began: Time,
     /// Boxed, since most locks have none.
     limits: Option<Box<Limits>>,
-
     fence: Option<Box<FenceWish>>,
 }
 
@@ -61,7 +60,6 @@ impl Holding {
                     ..Limits::default()
                 })
             }),
-
             fence: None,
         }
     }

@@ -281,7 +281,7 @@ impl Machine {
         let live = self
             .claims
             .values()
-            .filter(|claim| matches!(claim.stage, Stage::Holding(_) | Stage::Contending(_)));
+            .filter(|claim| !matches!(claim.stage, Stage::Lost { .. }));
         live.map(|claim| claim.core.token).collect()
     }
 

@@ -70,6 +70,8 @@ struct Shared {
     /// A hint that some caller queues behind another, so that a change may need no thread.
     has_waiters: AtomicBool,
     timeout: Duration,
+    /// Logs show keys without the prefix.
+    prefix_bytes: usize,
 }
 
 impl Shared {
@@ -97,7 +99,12 @@ impl Shared {
         if self.has_waiters.load(Ordering::Relaxed) != has_waiters {
             self.has_waiters.store(has_waiters, Ordering::Relaxed);
         }
-        News::take(&mut state.machine.effects)
+        let effects = &mut state.machine.effects;
+        News {
+            sleepers: mem::take(&mut effects.sleepers),
+            lost: mem::take(&mut effects.lost),
+            prefix_bytes: self.prefix_bytes,
+        }
     }
 
     /// Changes the state, and then wakes whoever that concerns.
@@ -135,20 +142,14 @@ impl Shared {
 struct News {
     sleepers: Vec<Sleepers>,
     lost: Vec<(Key, Loss)>,
+    prefix_bytes: usize,
 }
 
 impl News {
-    fn take(effects: &mut Effects) -> Self {
-        Self {
-            sleepers: mem::take(&mut effects.sleepers),
-            lost: mem::take(&mut effects.lost),
-        }
-    }
-
     /// A panic in one of them must not end the thread that every other caller depends on.
     fn deliver(self) {
         for (key, loss) in self.lost {
-            observe::lost(&key, loss);
+            observe::lost(key.get(self.prefix_bytes..).unwrap_or(&key), loss);
         }
         for sleepers in self.sleepers {
             _ = catch_unwind(AssertUnwindSafe(|| sleepers.wake()));
@@ -165,6 +166,7 @@ impl Engine {
     /// Starts the thread. `store` is called on it, inside its runtime.
     pub(crate) fn start<S: Store + 'static>(
         timeout: Duration,
+        prefix_bytes: usize,
         store: impl FnOnce(Events) -> S + Send + 'static,
     ) -> Self {
         let state = State {
@@ -177,9 +179,9 @@ impl Engine {
         let shared = Arc::new(Shared {
             state: Apart(Mutex::new(state)),
             inbox: Apart(Inbox::default()),
-
             has_waiters: AtomicBool::new(false),
             timeout,
+            prefix_bytes,
         });
         let runtime = thread::spawn(shared.clone(), store).map_err(|error| {
             Error::unavailable(format!("could not start fnlock's thread: {error}"))
@@ -253,7 +255,7 @@ impl Engine {
     }
 
     pub(crate) fn live_tokens(&self) -> HashSet<Token> {
-        self.shared.change(|state, _| state.machine.live_tokens())
+        locked(&self.shared.state.0).machine.live_tokens()
     }
 
     pub(crate) fn local_waiters(&self, key: &Key) -> usize {

@@ -221,7 +221,10 @@ impl LockRequest {
         Ok(ticket)
     }
 
-    fn about(&self, key: &str, error: Error) -> Error {
+    fn about(&self, key: &str, mut error: Error) -> Error {
+        if !self.terms.min_hold.is_zero() {
+            error = error.for_min_hold();
+        }
         error.with_key(self.locks.unprefixed(key))
     }
 }

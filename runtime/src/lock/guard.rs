@@ -14,7 +14,7 @@ use crate::observe::{self, Meter};
 ///
 /// Dropping it releases the lock in the background. [`release`](Self::release) also waits for
 /// that, and tells whether the lock was held all along.
-#[must_use = "dropping a guard releases the lock"]
+#[must_use = "dropping a guard releases the lock; keep it with `let _guard = ...`, not `let _ = ...`"]
 pub struct Guard {
     pub(super) lease: Lease,
     pub(super) meter: Meter,
@@ -87,7 +87,7 @@ impl Guard {
                     } else {
                         "release"
                     };
-                    observe::unconfirmed(&ticket.key, what, &error);
+                    observe::unconfirmed(lease.locks.unprefixed(&ticket.key), what, &error);
                 }
                 Ending::Lost(loss) => result = result.and(Err(lease.about(ticket, loss.into()))),
             }

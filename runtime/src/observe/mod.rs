@@ -51,6 +51,15 @@ pub(crate) fn not_replayable(key: &str, cause: &str) {
     warn!(target: TARGET, key, cause, "the result cannot be kept for replay, so duplicates will get `Duplicate`");
 }
 
+#[cfg(any(feature = "axum", feature = "actix-web"))]
+pub(crate) fn responded(status: u16, error: &Error) {
+    if status >= 500 {
+        tracing::error!(target: TARGET, %error, status, "a request failed on its lock");
+    } else {
+        debug!(target: TARGET, %error, status, "a request was refused");
+    }
+}
+
 pub(crate) fn unflushed() {
     warn!(target: TARGET, "releases or records were still pending at the end of the shutdown's time limit");
 }

@@ -5,7 +5,7 @@ mod actix;
 #[cfg(feature = "axum")]
 mod axum;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, observe};
 
 /// The client's view of an error. The frameworks disagree on their `http` types, hence the numbers.
 struct Reply {
@@ -43,11 +43,7 @@ impl Reply {
     /// For an error that ends here. The client is not told the cause, so the log is.
     fn reported(error: &Error) -> Self {
         let reply = Self::to(error);
-        if reply.status >= 500 {
-            tracing::error!(%error, status = reply.status, "a request failed on its lock");
-        } else {
-            tracing::debug!(%error, status = reply.status, "a request was refused");
-        }
+        observe::responded(reply.status, error);
         reply
     }
 }

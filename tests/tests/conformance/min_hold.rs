@@ -31,10 +31,9 @@ async fn the_key_stays_taken_after_success_error_and_panic(backend: &Backend) {
     assert_eq!(job("error").unwrap_err().to_string(), "failed");
     assert!(catch_unwind(|| job("panic")).is_err());
     for ending in ["success", "error", "panic"] {
-        assert_eq!(
-            job(ending).unwrap_err().downcast::<Error>().unwrap().kind(),
-            ErrorKind::Busy
-        );
+        let refusal = job(ending).unwrap_err().downcast::<Error>().unwrap();
+        assert_eq!(refusal.kind(), ErrorKind::Busy);
+        assert!(!refusal.to_string().contains("`wait`"), "{refusal}");
         fails_with(
             backend.client().lock(format!("job:{ending}")).await,
             ErrorKind::Busy,

@@ -7,6 +7,7 @@ mod harness;
 mod host;
 mod network;
 mod processes;
+mod simulated;
 mod verdicts;
 mod waiters;
 mod wire;

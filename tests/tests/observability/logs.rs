@@ -67,13 +67,19 @@ fn calls_that_go_well_or_are_busy_stay_at_the_debug_level() {
 fn a_loss_is_one_warning() {
     listen();
     let server = Server::start();
-    let locks = Locks::builder(server.url()).build().unwrap();
-    let lost = ship(&locks, "stolen", || server.run(&["DEL", "order:stolen"]));
+    let locks = Locks::builder(server.url())
+        .prefix("shop:")
+        .build()
+        .unwrap();
+    let lost = ship(&locks, "stolen", || {
+        server.run(&["DEL", "shop:order:stolen"])
+    });
     assert_eq!(lost.unwrap_err().kind(), ErrorKind::Lost);
     eventually("the warning", || {
         lines(&["WARN", "order:stolen", "lost"]) > 0
     });
     assert_eq!(lines(&["WARN", "order:stolen"]), 1);
+    assert_eq!(lines(&["shop:order:stolen"]), 0);
 }
 
 #[test]
