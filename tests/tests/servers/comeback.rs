@@ -20,6 +20,9 @@ async fn a_primary_restarted_from_its_snapshot_still_needs_its_replica() {
     let locks = client(primary.url());
     cycle(&locks, "order").await;
 
+    eventually("the replica's snapshot is done", || {
+        primary.count("rdb_bgsave_in_progress") == 0
+    });
     primary.run(&["SET", "saved", "yes"]);
     primary.run(&["SAVE"]);
     replica.stop();
