@@ -10,6 +10,10 @@ pub(crate) const MAX_KEY_BYTES: usize = 4096;
 /// A key as the store sees it, prefix included.
 pub(crate) type Key = Arc<str>;
 
+pub(crate) fn unprefixed(prefix_bytes: usize, key: &str) -> &str {
+    key.get(prefix_bytes..).unwrap_or(key)
+}
+
 pub(crate) fn prefixed(prefix: &str, key: &str) -> Result<Key, Error> {
     let invalid = |message: String| Err(Error::new(ErrorKind::InvalidKey, message));
     if key.is_empty() {

@@ -86,7 +86,7 @@ impl Locks {
     }
 
     pub(crate) fn unprefixed<'k>(&self, key: &'k str) -> &'k str {
-        key.get(self.0.prefix.len()..).unwrap_or(key)
+        key::unprefixed(self.0.prefix.len(), key)
     }
 
     /// The same for all clones, and for no other `Locks` while one of them lives.

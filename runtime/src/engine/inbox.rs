@@ -1,7 +1,7 @@
 //! Changes that callers leave for the engine's thread, and the way to wake it.
 //!
 //! An uncontended call needs the thread anyway. Leaving the change to it keeps the state machine
-//! in one core's cache, and callers off its mutex. Whoever takes that mutex applies the inbox
+//! in one core's cache, and callers off its mutex. Whoever changes it applies the inbox
 //! first, so changes keep their order.
 
 use std::mem;

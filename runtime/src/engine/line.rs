@@ -143,7 +143,7 @@ impl Lines {
     }
 
     pub(super) fn first_waiter(&self, ticket: &Ticket) -> Option<Id> {
-        if self.waiting == 0 {
+        if !self.has_waiters() {
             return None;
         }
         let waiters = self.by_ticket.get(ticket)?.waiters.as_ref()?;

@@ -35,7 +35,7 @@ pub(crate) use self::terms::Terms;
 use self::ticket::Sleepers;
 pub(crate) use self::ticket::{Ending, Fence, Loss, Standing, Ticket};
 use crate::clock::Time;
-use crate::key::Key;
+use crate::key::{Key, unprefixed};
 use crate::store::{Answer, Events, Id, Request, Store, Token};
 use crate::sync::locked;
 use crate::{Error, observe};
@@ -149,7 +149,7 @@ impl News {
     /// A panic in one of them must not end the thread that every other caller depends on.
     fn deliver(self) {
         for (key, loss) in self.lost {
-            observe::lost(key.get(self.prefix_bytes..).unwrap_or(&key), loss);
+            observe::lost(unprefixed(self.prefix_bytes, &key), loss);
         }
         for sleepers in self.sleepers {
             _ = catch_unwind(AssertUnwindSafe(|| sleepers.wake()));
@@ -254,6 +254,7 @@ impl Engine {
         self.shared.change(|state, now| state.machine.recheck(now));
     }
 
+    /// Leaves the inbox alone, so it wakes nobody while the caller has the store locked.
     pub(crate) fn live_tokens(&self) -> HashSet<Token> {
         locked(&self.shared.state.0).machine.live_tokens()
     }

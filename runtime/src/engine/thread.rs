@@ -40,8 +40,8 @@ pub(super) fn spawn<S: Store + 'static>(
     let handle = runtime.handle().clone();
     // A task, because waking the future inside `block_on` takes a system call each time.
     let task = handle.spawn(async move {
-        let (events, inbox) = mpsc::unbounded_channel();
-        serve(&shared, store(events), inbox).await;
+        let (events, from_store) = mpsc::unbounded_channel();
+        serve(&shared, store(events), from_store).await;
     });
     let background = Background(Some(runtime));
     std::thread::Builder::new()
@@ -55,13 +55,13 @@ pub(super) fn spawn<S: Store + 'static>(
     Ok(handle)
 }
 
-async fn serve(shared: &Shared, store: impl Store, mut inbox: UnboundedReceiver<Event>) {
+async fn serve(shared: &Shared, store: impl Store, mut from_store: UnboundedReceiver<Event>) {
     let mut timer = pin!(sleep(Duration::ZERO));
     let mut timer_set_for = Time::NEVER;
     let mut events = Vec::new();
     let mut requests = Vec::new();
     poll_fn(move |cx| {
-        while let Poll::Ready(Some(event)) = inbox.poll_recv(cx) {
+        while let Poll::Ready(Some(event)) = from_store.poll_recv(cx) {
             events.push(event);
         }
         if timer_set_for != Time::NEVER && timer.as_mut().poll(cx).is_ready() {

@@ -1,25 +1,10 @@
 //! Promotions that a client sees only in part.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use fnlock_tests::{NO_GRACE, Sentinel, Server, eventually};
 
-use crate::support::{LONG, client, cycle, take};
-
-/// Leaves `leader` one replica to promote, and returns that replica.
-fn heir<'a>(sentinel: &'a Sentinel, leader: &Server) -> &'a Server {
-    let [chosen, other] = sentinel.replicas()[..] else {
-        panic!("there are two replicas")
-    };
-    other.run(&["CONFIG", "SET", "replica-priority", "0"]);
-    eventually("the leader has one replica to choose", || {
-        let replicas: Vec<HashMap<String, String>> =
-            leader.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
-        replicas.iter().any(|it| it["slave-priority"] == "0")
-    });
-    chosen
-}
+use crate::support::{LONG, client, cycle, heir, take};
 
 /// Has `leader` promote `heir`, and checks that a lock taken just afterwards has one holder.
 async fn assert_failover_loses_nothing(

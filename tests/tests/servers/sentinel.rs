@@ -9,7 +9,7 @@ use fnlock::{ErrorKind, Locks};
 use fnlock_tests::{PATIENCE, Sentinel, Server, eventually, in_time};
 use tokio::task::block_in_place;
 
-use crate::support::{assert_kind, client, cycle, refusal, take};
+use crate::support::{assert_kind, client, cycle, heir, refusal, take};
 use crate::traffic::Traffic;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -67,16 +67,8 @@ async fn a_planned_failover_loses_no_grant_that_only_the_other_replica_confirmed
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_that_starts_while_a_replica_is_being_promoted_waits_for_the_new_primary() {
     let sentinel = Sentinel::steady();
-    let [chosen, other] = sentinel.replicas()[..] else {
-        panic!("there are two replicas")
-    };
-    other.run(&["CONFIG", "SET", "replica-priority", "0"]);
     let leader = &sentinel.sentinels()[0];
-    eventually("the leader has one replica to choose", || {
-        let replicas: Vec<HashMap<String, String>> =
-            leader.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
-        replicas.iter().any(|it| it["slave-priority"] == "0")
-    });
+    let chosen = heir(&sentinel, leader);
     leader.run(&[
         "SENTINEL",
         "SET",

@@ -1,9 +1,10 @@
 //! Short forms that the tests here share.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use fnlock::{Error, ErrorKind, Guard, Locks, Status};
-use fnlock_tests::{Cluster, PATIENCE, Server, eventually, eventually_async, in_time};
+use fnlock_tests::{Cluster, PATIENCE, Sentinel, Server, eventually, eventually_async, in_time};
 use tokio::task::JoinHandle;
 
 /// A `ttl` that no test outlasts.
@@ -79,4 +80,18 @@ pub fn another_primary<'a>(cluster: &'a Cluster, key: &str) -> &'a Server {
     let owner = cluster.primary_of(key).port();
     let mut primaries = cluster.primaries().into_iter();
     primaries.find(|primary| primary.port() != owner).unwrap()
+}
+
+/// Leaves `leader` one replica to promote, and returns that replica.
+pub fn heir<'a>(sentinel: &'a Sentinel, leader: &Server) -> &'a Server {
+    let [chosen, other] = sentinel.replicas()[..] else {
+        panic!("there are two replicas")
+    };
+    other.run(&["CONFIG", "SET", "replica-priority", "0"]);
+    eventually("the leader has one replica to choose", || {
+        let replicas: Vec<HashMap<String, String>> =
+            leader.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
+        replicas.iter().any(|it| it["slave-priority"] == "0")
+    });
+    chosen
 }

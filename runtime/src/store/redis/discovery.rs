@@ -53,7 +53,7 @@ impl Discovery {
         self.successors().is_some()
     }
 
-    /// The same, but asking everyone who may know of a failover that is under way.
+    /// A copy that asks everyone who may know of a failover that is under way.
     pub(super) fn widened(&self) -> Self {
         match self {
             #[cfg(feature = "sentinel")]

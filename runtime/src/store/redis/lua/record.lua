@@ -3,7 +3,6 @@
 -- KEYS: n locks, then their n queues (or none).
 -- ARGV: for each, the head of the lock, the record, and its window in ms.
 
-local KEYS, ARGV, find, try = KEYS, ARGV, string.find, redis.pcall
 local count = #ARGV / 3
 local values = redis.call('MGET', unpack(KEYS))
 local written = {}
@@ -12,13 +11,13 @@ local function record(key, queue_name, packed, value, head, body, window)
   value = written[key] or value
   if not value then
     if redis.call('EXISTS', key) == 1 then return 'not ours' end
-  elseif find(value, head, 1, true) ~= 1 then
+  elseif not starts(value, head) then
     if not starts(value, string.sub(body, 1, HEAD)) then return 'not ours' end
     -- Sent again. The write gives a WAIT something to vouch for, and leaves the window as it is.
     redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1)))
     return
   end
-  if try('SET', key, body, 'PX', window).err then
+  if redis.pcall('SET', key, body, 'PX', window).err then
     -- The server is full, but an effect without its record would be repeated. A script may write
     -- once it has run a command that needs no memory, and new runs are refused meanwhile.
     redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1000)))
