@@ -9,10 +9,10 @@ use std::time::Duration;
 use super::Effects;
 use super::close::Closing;
 use super::contend::Contending;
+use super::handle::{ClaimHandle, ClaimStatus, Loss};
 use super::hold::Holding;
 use super::line::Seat;
 use super::terms::Terms;
-use super::ticket::{Loss, Standing, Ticket};
 use crate::clock::Time;
 use crate::store::{Answer, Op, PLACE_LIFE, Reply, Request, Token};
 
@@ -42,7 +42,7 @@ pub(super) enum Stage {
 
 /// What every stage has.
 pub(super) struct Core {
-    pub(super) ticket: Arc<Ticket>,
+    pub(super) handle: Arc<ClaimHandle>,
     pub(super) token: Token,
     pub(super) terms: Arc<Terms>,
     pub(super) in_flight: bool,
@@ -70,23 +70,23 @@ pub(super) enum Next {
 
 impl Core {
     pub(super) fn is_nested(&self) -> bool {
-        self.ticket.outer.is_some()
+        self.handle.outer.is_some()
     }
 
     pub(super) fn send(&mut self, op: Op, step: &mut Step) {
         self.in_flight = true;
         step.effects.requests.push(Request {
-            id: self.ticket.id,
-            key: self.ticket.key.clone(),
+            id: self.handle.id,
+            key: self.handle.key.clone(),
             token: self.token,
             share: self.terms.share,
             op,
         });
     }
 
-    pub(super) fn tell(&self, standing: Standing, step: &mut Step) {
-        self.ticket
-            .announce(|old| *old = standing, &mut step.effects.sleepers);
+    pub(super) fn tell(&self, status: ClaimStatus, step: &mut Step) {
+        self.handle
+            .announce(|old| *old = status, &mut step.effects.sleepers);
     }
 }
 

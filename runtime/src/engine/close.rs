@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::claim::{Claim, Core, Next, RETRY, Stage, Step};
+use super::handle::{ClaimStatus, CloseResult, Loss};
 use super::line::Seat;
-use super::ticket::{Ending, Loss, Standing};
 use crate::Error;
 use crate::clock::Time;
 use crate::store::{Answer, Op};
 
 /// How a caller ends its claim.
 #[derive(Clone, Debug)]
-pub(crate) enum Parting {
+pub(crate) enum CloseAction {
     Release,
     /// Releases a key that no body ran under, so `min_hold` does not apply.
     Unused,
@@ -36,7 +36,7 @@ pub(super) struct Closing {
     sent: bool,
     /// An earlier attempt may have been applied.
     in_doubt: bool,
-    setback: Option<Error>,
+    last_error: Option<Error>,
 }
 
 struct PendingRecord {
@@ -47,7 +47,7 @@ struct PendingRecord {
 }
 
 impl Claim {
-    pub(super) fn close(&mut self, parting: Parting, successor: bool, step: &mut Step) {
+    pub(super) fn close(&mut self, action: CloseAction, successor: bool, step: &mut Step) {
         let (core, now) = (&self.core, step.now);
         if let Stage::Holding(holding) = &self.stage
             && let Some(loss) = holding.loss(core, now)
@@ -59,7 +59,7 @@ impl Claim {
             Stage::Lost { loss, keep_until } => (Some(*loss), *keep_until),
             Stage::Contending(_) => {
                 self.stage = Stage::Closing(Closing::tidy(now));
-                return core.tell(Standing::Closed(Ending::Clean), step);
+                return core.tell(ClaimStatus::Closed(CloseResult::Clean), step);
             }
             Stage::Closing(_) | Stage::Finished => return,
         };
@@ -69,12 +69,14 @@ impl Claim {
             successor,
             ..Closing::tidy(now)
         };
-        core.ticket.update(|standing| *standing = Standing::Closing);
-        match parting {
-            Parting::Release => closing.keep_until = keep_until,
-            Parting::Unused => {}
-            Parting::Abandon => return self.stage = closing.finish(Ending::Clean, core, step),
-            Parting::Record { body, window } => {
+        core.handle.update(|status| *status = ClaimStatus::Closing);
+        match action {
+            CloseAction::Release => closing.keep_until = keep_until,
+            CloseAction::Unused => {}
+            CloseAction::Abandon => {
+                return self.stage = closing.finish(CloseResult::Clean, core, step);
+            }
+            CloseAction::Record { body, window } => {
                 let until = now + window.max(step.timeout);
                 closing.record = Some(Box::new(PendingRecord {
                     body,
@@ -99,7 +101,7 @@ impl Closing {
             successor: false,
             sent: false,
             in_doubt: false,
-            setback: None,
+            last_error: None,
         }
     }
 
@@ -118,22 +120,22 @@ impl Closing {
         self.next_try = now;
     }
 
-    fn answer(&mut self, ending: Ending, core: &Core, step: &mut Step) {
+    fn answer(&mut self, ending: CloseResult, core: &Core, step: &mut Step) {
         if self.answer_by.take().is_some() {
             core.tell(
-                Standing::Closed(self.loss.map_or(ending, Ending::Lost)),
+                ClaimStatus::Closed(self.loss.map_or(ending, CloseResult::Lost)),
                 step,
             );
         }
     }
 
-    fn finish(&mut self, ending: Ending, core: &Core, step: &mut Step) -> Stage {
+    fn finish(&mut self, ending: CloseResult, core: &Core, step: &mut Step) -> Stage {
         self.answer(ending, core, step);
         Stage::Finished
     }
 
-    fn unconfirmed(&self) -> Ending {
-        Ending::Unconfirmed(self.setback.clone().unwrap_or_else(Error::no_answer))
+    fn unconfirmed(&self) -> CloseResult {
+        CloseResult::Unconfirmed(self.last_error.clone().unwrap_or_else(Error::no_answer))
     }
 
     pub(super) fn advance(&mut self, core: &mut Core, step: &mut Step) -> Next {
@@ -154,7 +156,7 @@ impl Closing {
             let ending = if self.sent {
                 self.unconfirmed()
             } else {
-                Ending::Clean
+                CloseResult::Clean
             };
             return Next::Become(self.finish(ending, core, step));
         }
@@ -187,19 +189,19 @@ impl Closing {
                 if self.record.is_some() {
                     self.loss = None;
                 }
-                return Some(self.finish(Ending::Clean, core, step));
+                return Some(self.finish(CloseResult::Clean, core, step));
             }
             Answer::NotOurs => {
                 // A release that is sent again may find the work of its own first attempt.
                 if self.record.is_some() || !self.in_doubt {
                     self.note_taken(core, step);
                 }
-                return Some(self.finish(Ending::Clean, core, step));
+                return Some(self.finish(CloseResult::Clean, core, step));
             }
             Answer::Failed(failure) => {
                 self.in_doubt |= failure.maybe_applied;
-                self.setback = Some(failure.error);
-                if !failure.passing || (self.loss.is_some() && self.record.is_none()) {
+                self.last_error = Some(failure.error);
+                if !failure.transient || (self.loss.is_some() && self.record.is_none()) {
                     self.answer(self.unconfirmed(), core, step);
                 }
                 let pause = if self.answer_by.is_some() {
@@ -220,7 +222,7 @@ impl Closing {
             self.loss = Some(Loss::Taken);
             step.effects
                 .lost
-                .push((core.ticket.key.clone(), Loss::Taken));
+                .push((core.handle.key.clone(), Loss::Taken));
         }
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::claim::{Core, Next, RETRY, Stage, Step};
 use super::close::Closing;
+use super::handle::ClaimStatus;
 use super::hold::Holding;
 use super::line::Seat;
-use super::ticket::Standing;
 use crate::clock::Time;
 use crate::store::{Answer, Op, PLACE_LIFE, Reply};
 use crate::{Error, ErrorKind};
@@ -30,7 +30,7 @@ pub(super) struct Contending {
     next_try: Time,
     first_try: Time,
     /// The store's latest reason for not granting.
-    setback: Option<Error>,
+    last_error: Option<Error>,
     position: Position,
     offer: Option<Offer>,
     contended: bool,
@@ -58,7 +58,7 @@ impl Contending {
             give_up: step.now + wait.max(step.timeout),
             next_try: step.now,
             first_try: Time::NEVER,
-            setback: None,
+            last_error: None,
             position: Position::InLine,
             offer: None,
             contended: false,
@@ -76,7 +76,7 @@ impl Contending {
     }
 
     fn is_blocked(&self) -> bool {
-        self.setback
+        self.last_error
             .as_ref()
             .is_some_and(|error| error.kind() == ErrorKind::Busy)
     }
@@ -136,8 +136,8 @@ impl Contending {
             self.give_up
         };
         if now >= limit {
-            let error = self.setback.take().unwrap_or_else(Error::no_answer);
-            return Next::Become(Self::leave(Standing::Refused(error), core, step));
+            let error = self.last_error.take().unwrap_or_else(Error::no_answer);
+            return Next::Become(Self::leave(ClaimStatus::Refused(error), core, step));
         }
         if self.position != Position::Admitted || core.in_flight {
             return Next::SleepUntil(limit);
@@ -177,14 +177,16 @@ impl Contending {
     pub(super) fn hear(&mut self, core: &mut Core, reply: Reply, step: &mut Step) -> Option<Stage> {
         let now = step.now;
         self.next_try = now.next_tick(RETRY);
-        let setback = match reply.answer {
+        let last_error = match reply.answer {
             Answer::Done => match Holding::granted(reply.sent, core, step) {
                 Some(holding) => return Some(holding),
                 None => Error::unavailable(
                     "Redis answered too late for the lock to be of use; raise `ttl` or `max_hold`",
                 ),
             },
-            Answer::Record(body) => return Some(Self::leave(Standing::Recorded(body), core, step)),
+            Answer::Record(body) => {
+                return Some(Self::leave(ClaimStatus::Recorded(body), core, step));
+            }
             Answer::Busy { time_left, woken } => {
                 let poll = if woken {
                     now.next_tick(HEARTBEAT)
@@ -196,25 +198,25 @@ impl Contending {
             }
             Answer::Grace(time_left) => {
                 self.next_try = (now + time_left).next_tick(RETRY);
-                self.setback = Some(Error::unavailable(
+                self.last_error = Some(Error::unavailable(
                     "Redis keeps restarting or failing over, and grants nothing meanwhile",
                 ));
                 return None;
             }
-            Answer::Failed(failure) if !failure.passing => {
-                return Some(Self::leave(Standing::Refused(failure.error), core, step));
+            Answer::Failed(failure) if !failure.transient => {
+                return Some(Self::leave(ClaimStatus::Refused(failure.error), core, step));
             }
             Answer::Failed(failure) => failure.error,
             _ => Error::no_answer(),
         };
         self.contended = true;
-        self.setback = Some(setback);
+        self.last_error = Some(last_error);
         None
     }
 
     /// Answers the caller, and then takes back whatever the store may have of ours.
-    pub(super) fn leave(standing: Standing, core: &Core, step: &mut Step) -> Stage {
-        core.tell(standing, step);
+    pub(super) fn leave(status: ClaimStatus, core: &Core, step: &mut Step) -> Stage {
+        core.tell(status, step);
         Stage::Closing(Closing::tidy(step.now))
     }
 }

@@ -74,7 +74,7 @@ impl Engine {
 impl Shared {
     /// A refusal that concerns the key is an answer; one that concerns the store is an error.
     async fn ask(&self, request: Request) -> Result<Answer, Error> {
-        let mut setback = None;
+        let mut last_error = None;
         let attempts = async {
             loop {
                 let (sender, answer) = oneshot::channel();
@@ -83,7 +83,9 @@ impl Shared {
                     state.machine.effects.requests.push(request.clone());
                 });
                 match answer.await.map_err(|_| Error::no_answer())? {
-                    Answer::Failed(failure) if failure.passing => setback = Some(failure.error),
+                    Answer::Failed(failure) if failure.transient => {
+                        last_error = Some(failure.error)
+                    }
                     Answer::Failed(failure)
                         if failure.error.kind() != crate::ErrorKind::KeyInUse =>
                     {
@@ -95,6 +97,6 @@ impl Shared {
             }
         };
         let outcome = timeout(self.timeout, attempts).await;
-        outcome.unwrap_or_else(|_| Err(setback.unwrap_or_else(Error::no_answer)))
+        outcome.unwrap_or_else(|_| Err(last_error.unwrap_or_else(Error::no_answer)))
     }
 }

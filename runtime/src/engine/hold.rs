@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::claim::{Core, Next, RETRY, Stage, Step};
+use super::handle::{ClaimStatus, Fence, Loss};
 use super::terms::trusted_until;
-use super::ticket::{Fence, Loss, Standing};
 use crate::Error;
 use crate::clock::Time;
 use crate::store::{Answer, Op, PLACE_LIFE, Reply};
@@ -45,7 +45,7 @@ struct Limits {
 struct FenceWish {
     floor: u64,
     give_up: Time,
-    setback: Option<Error>,
+    last_error: Option<Error>,
 }
 
 impl Holding {
@@ -70,7 +70,7 @@ impl Holding {
 
     fn start(self, core: &Core, step: &mut Step) -> Stage {
         core.tell(
-            Standing::Held {
+            ClaimStatus::Held {
                 deadline: self.deadline,
                 fence: Fence::Pending,
             },
@@ -109,7 +109,7 @@ impl Holding {
             && !core.in_flight
             && !core.is_nested()
             && self.limits.is_none()
-            && core.ticket.loss(now).is_none()
+            && core.handle.loss(now).is_none()
     }
 
     pub(super) fn passed_to(mut self, heir: &Core, step: &mut Step) -> Stage {
@@ -151,12 +151,12 @@ impl Holding {
 
     /// Draws a fence, or with a `floor` raises the key's fence to that.
     pub(super) fn want_fence(&mut self, floor: u64, core: &Core, step: &Step) {
-        let needed = core.ticket.update(|standing| match standing {
-            Standing::Held {
+        let needed = core.handle.update(|status| match status {
+            ClaimStatus::Held {
                 fence: Fence::Drawn(drawn),
                 ..
             } if *drawn >= floor => false,
-            Standing::Held { fence, .. } => {
+            ClaimStatus::Held { fence, .. } => {
                 *fence = Fence::Pending;
                 true
             }
@@ -167,7 +167,7 @@ impl Holding {
             self.fence = Some(Box::new(FenceWish {
                 floor,
                 give_up,
-                setback: None,
+                last_error: None,
             }));
             self.hurry();
         }
@@ -175,17 +175,17 @@ impl Holding {
 
     fn answer_fence(&mut self, answer: Fence, core: &Core, step: &mut Step) {
         self.fence = None;
-        let change = |standing: &mut Standing| {
-            if let Standing::Held { fence, .. } = standing {
+        let change = |status: &mut ClaimStatus| {
+            if let ClaimStatus::Held { fence, .. } = status {
                 *fence = answer;
             }
         };
-        core.ticket.announce(change, &mut step.effects.sleepers);
+        core.handle.announce(change, &mut step.effects.sleepers);
     }
 
     /// Why the hold is over, if it is.
     pub(super) fn loss(&self, core: &Core, now: Time) -> Option<Loss> {
-        let loss = core.ticket.loss(now)?;
+        let loss = core.handle.loss(now)?;
         Some(if self.reaches_limit(core) {
             Loss::MaxHold
         } else {
@@ -209,8 +209,8 @@ impl Holding {
     }
 
     pub(super) fn lose(&self, loss: Loss, core: &Core, step: &mut Step) -> Stage {
-        core.tell(Standing::Lost(loss), step);
-        step.effects.lost.push((core.ticket.key.clone(), loss));
+        core.tell(ClaimStatus::Lost(loss), step);
+        step.effects.lost.push((core.handle.key.clone(), loss));
         Stage::Lost {
             loss,
             keep_until: self.keep_until(core),
@@ -219,9 +219,9 @@ impl Holding {
 
     /// Sets the deadline, here and for the caller, unless the caller has seen the old one pass.
     fn set_deadline(&mut self, new: Time, core: &Core, now: Time) {
-        core.ticket.update(|standing| {
-            standing.loss(now);
-            if let Standing::Held { deadline, .. } = standing {
+        core.handle.update(|status| {
+            status.loss(now);
+            if let ClaimStatus::Held { deadline, .. } = status {
                 *deadline = new;
                 self.deadline = new;
             }
@@ -237,7 +237,7 @@ impl Holding {
             return Next::Become(self.lose(loss, core, step));
         }
         if let Some(wish) = self.fence.as_mut().filter(|wish| now >= wish.give_up) {
-            let error = wish.setback.take().unwrap_or_else(Error::no_answer);
+            let error = wish.last_error.take().unwrap_or_else(Error::no_answer);
             self.answer_fence(Fence::Failed(error), core, step);
         }
         if now >= self.renew_at && !core.in_flight && !core.is_nested() {
@@ -287,12 +287,12 @@ impl Holding {
                 let fence = if wish.floor == 0 { drawn } else { wish.floor };
                 self.answer_fence(Fence::Drawn(fence), core, step);
             }
-            (Answer::Failed(failure), Some(_)) if !failure.passing => {
+            (Answer::Failed(failure), Some(_)) if !failure.transient => {
                 self.answer_fence(Fence::Failed(failure.error), core, step);
             }
             (answer, Some(wish)) => {
                 if let Answer::Failed(failure) = answer {
-                    wish.setback = Some(failure.error);
+                    wish.last_error = Some(failure.error);
                 }
                 next = next.min(now.next_tick(RETRY));
             }

@@ -11,23 +11,23 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::machine::Machine;
-use super::{Parting, Terms, Ticket};
+use super::{ClaimHandle, CloseAction, Terms};
 use crate::clock::Time;
 use crate::store::{Id, Token};
 use crate::sync::locked;
 
 pub(super) enum Order {
-    Open(Arc<Ticket>, Terms, Duration),
-    Close(Arc<Ticket>, Parting),
+    Open(Arc<ClaimHandle>, Terms, Duration),
+    Close(Arc<ClaimHandle>, CloseAction),
 }
 
 impl Order {
     pub(super) fn apply(self, machine: &mut Machine, now: Time) {
         match self {
-            Self::Open(ticket, terms, wait) => {
-                machine.open(ticket, Token::new_v4(), terms, wait, now);
+            Self::Open(handle, terms, wait) => {
+                machine.open(handle, Token::new_v4(), terms, wait, now);
             }
-            Self::Close(ticket, parting) => machine.close(&ticket, parting, now),
+            Self::Close(handle, action) => machine.close(&handle, action, now),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::handle::ClaimHandle;
 use super::terms::Terms;
-use super::ticket::Ticket;
 use crate::Error;
 use crate::key::Key;
 use crate::store::{Id, Share};
@@ -44,18 +44,18 @@ pub(super) enum Call {
     Refuse(Error),
 }
 
-/// Tickets are equal if they are in one line. Calls nested in one hold have a line of their own,
+/// Handles are equal if they are in one line. Calls nested in one hold have a line of their own,
 /// so that they exclude each other.
-impl PartialEq for Ticket {
+impl PartialEq for ClaimHandle {
     fn eq(&self, other: &Self) -> bool {
-        let within = |ticket: &Self| ticket.outer.as_ref().map(|outer| outer.id);
+        let within = |handle: &Self| handle.outer.as_ref().map(|outer| outer.id);
         std::ptr::eq(self, other) || (self.key == other.key && within(self) == within(other))
     }
 }
 
-impl Eq for Ticket {}
+impl Eq for ClaimHandle {}
 
-impl Hash for Ticket {
+impl Hash for ClaimHandle {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.key_hash);
     }
@@ -84,18 +84,22 @@ struct Waiters {
     impatient: BTreeSet<Id>,
 }
 
-/// Each line is filed under the ticket that opened it, which takes less room than a key of its own.
+/// Each line is filed under the handle that opened it, which takes less room than a key of its own.
 #[derive(Default)]
 pub(super) struct Lines {
-    by_ticket: FxHashMap<Arc<Ticket>, Line>,
+    by_handle: FxHashMap<Arc<ClaimHandle>, Line>,
     /// In all lines together. While it is zero, a release need not look for an heir.
     waiting: usize,
 }
 
 impl Lines {
     /// Seats a new claim as `Asking` if it can go straight to the store, or else as `Waiting`.
-    pub(super) fn enter(&mut self, ticket: &Arc<Ticket>, terms: &Terms) -> Result<Seat, Error> {
-        let line = self.by_ticket.entry(ticket.clone()).or_insert(Line {
+    pub(super) fn enter(
+        &mut self,
+        handle: &Arc<ClaimHandle>,
+        terms: &Terms,
+    ) -> Result<Seat, Error> {
+        let line = self.by_handle.entry(handle.clone()).or_insert(Line {
             share: terms.share,
             ttl_millis: 0,
             asking: 0,
@@ -112,7 +116,7 @@ impl Lines {
         }
         let free = line.waiters.is_none() && line.admits(terms.share);
         let seat = if free { Seat::Asking } else { Seat::Waiting };
-        line.sit(ticket.id, terms, seat);
+        line.sit(handle.id, terms, seat);
         self.waiting += usize::from(seat.is_waiting());
         Ok(seat)
     }
@@ -121,20 +125,20 @@ impl Lines {
     /// moves another claim, and so on until the line is at rest.
     pub(super) fn reseat(
         &mut self,
-        ticket: &Ticket,
+        handle: &ClaimHandle,
         terms: &Terms,
         from: Seat,
         to: Seat,
     ) -> Option<(Id, Call)> {
-        let line = self.by_ticket.get_mut(ticket)?;
+        let line = self.by_handle.get_mut(handle)?;
         self.waiting = self.waiting + usize::from(to.is_waiting()) - usize::from(from.is_waiting());
-        line.stand(ticket.id, from);
-        line.sit(ticket.id, terms, to);
+        line.stand(handle.id, from);
+        line.sit(handle.id, terms, to);
         if line.waiters.is_some() || line.inside() > 0 {
             return line.next_call();
         }
-        self.by_ticket.remove(ticket);
-        shrink_if_sparse(&mut self.by_ticket);
+        self.by_handle.remove(handle);
+        shrink_if_sparse(&mut self.by_handle);
         None
     }
 
@@ -142,18 +146,18 @@ impl Lines {
         self.waiting > 0
     }
 
-    pub(super) fn first_waiter(&self, ticket: &Ticket) -> Option<Id> {
+    pub(super) fn first_waiter(&self, handle: &ClaimHandle) -> Option<Id> {
         if !self.has_waiters() {
             return None;
         }
-        let waiters = self.by_ticket.get(ticket)?.waiters.as_ref()?;
+        let waiters = self.by_handle.get(handle)?.waiters.as_ref()?;
         waiters.all.keys().next().copied()
     }
 
-    pub(super) fn impatient(&self, ticket: &Ticket) -> Vec<Id> {
+    pub(super) fn impatient(&self, handle: &ClaimHandle) -> Vec<Id> {
         let waiters = self
-            .by_ticket
-            .get(ticket)
+            .by_handle
+            .get(handle)
             .and_then(|line| line.waiters.as_ref());
         waiters.map_or_else(Vec::new, |waiters| {
             waiters.impatient.iter().copied().collect()
@@ -162,15 +166,15 @@ impl Lines {
 
     pub(super) fn waiters(&self, key: &Key) -> usize {
         let line = self
-            .by_ticket
-            .get(&Ticket::new(0, key.clone(), Share::EXCLUSIVE, None));
+            .by_handle
+            .get(&ClaimHandle::new(0, key.clone(), Share::EXCLUSIVE, None));
         let waiters = line.and_then(|line| line.waiters.as_ref());
         waiters.map_or(0, |waiters| waiters.all.len())
     }
 
     #[cfg(test)]
     pub(super) fn is_empty(&self) -> bool {
-        self.by_ticket.is_empty() && self.waiting == 0
+        self.by_handle.is_empty() && self.waiting == 0
     }
 }
 

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::Effects;
 use super::claim::{Claim, Core, Stage, Step};
-use super::close::Parting;
+use super::close::CloseAction;
 use super::contend::Contending;
+use super::handle::{ClaimHandle, ClaimStatus, CloseResult, Loss};
 use super::hold::Holding;
 use super::line::{Call, Lines, Seat, shrink_if_sparse};
 use super::terms::Terms;
-use super::ticket::{Ending, Loss, Standing, Ticket};
 use crate::Error;
 use crate::clock::Time;
 use crate::key::Key;
@@ -62,20 +62,20 @@ impl Machine {
 
     pub(super) fn open(
         &mut self,
-        ticket: Arc<Ticket>,
+        handle: Arc<ClaimHandle>,
         token: Token,
         terms: Terms,
         wait: Duration,
         now: Time,
     ) {
-        let id = ticket.id;
-        let seated = self.lines.enter(&ticket, &terms);
+        let id = handle.id;
+        let seated = self.lines.enter(&handle, &terms);
         if *self.last_terms != terms {
             self.last_terms = Arc::new(terms);
         }
         let terms = self.last_terms.clone();
         let core = Core {
-            ticket,
+            handle,
             token,
             terms,
             in_flight: false,
@@ -85,7 +85,7 @@ impl Machine {
         let mut step = self.step(now);
         let seat = match seated {
             Ok(seat) => seat,
-            Err(error) => return core.tell(Standing::Refused(error), &mut step),
+            Err(error) => return core.tell(ClaimStatus::Refused(error), &mut step),
         };
         let mut contending = Contending::new(wait, &step);
         if seat == Seat::Asking {
@@ -104,12 +104,12 @@ impl Machine {
         self.drive(id, now, |_, _| {});
     }
 
-    pub(super) fn close(&mut self, ticket: &Ticket, parting: Parting, now: Time) {
-        let heir = self.lines.first_waiter(ticket);
-        let releases = matches!(parting, Parting::Release);
-        if !(releases && heir.is_some_and(|heir| self.pass(ticket.id, heir, now))) {
-            self.drive(ticket.id, now, |claim, step| {
-                claim.close(parting, heir.is_some(), step)
+    pub(super) fn close(&mut self, handle: &ClaimHandle, action: CloseAction, now: Time) {
+        let heir = self.lines.first_waiter(handle);
+        let releases = matches!(action, CloseAction::Release);
+        if !(releases && heir.is_some_and(|heir| self.pass(handle.id, heir, now))) {
+            self.drive(handle.id, now, |claim, step| {
+                claim.close(action, heir.is_some(), step)
             });
         }
     }
@@ -134,25 +134,27 @@ impl Machine {
         // that the line admits nobody in between.
         giver
             .core
-            .ticket
-            .update(|standing| *standing = Standing::Closing);
+            .handle
+            .update(|status| *status = ClaimStatus::Closing);
         self.drive(to, now, |heir, step| {
             heir.core.token = token;
             heir.core.trace_until = trace_until;
             heir.stage = holding.passed_to(&heir.core, step);
         });
         self.drive(from, now, |giver, step| {
-            giver.core.tell(Standing::Closed(Ending::Clean), step);
+            giver
+                .core
+                .tell(ClaimStatus::Closed(CloseResult::Clean), step);
             giver.stage = Stage::Finished;
         });
         true
     }
 
     /// Starts `max_hold` and `min_hold` on a key that was taken as one of several, or re-entered.
-    pub(super) fn begin(&mut self, ticket: &Ticket, min_hold: Duration, now: Time) {
-        self.change_hold(ticket.id, now, |holding, _, _| holding.begin(now));
-        if ticket.outer.is_some() && !min_hold.is_zero() {
-            self.change_hold(ticket.root().id, now, |root, _, _| {
+    pub(super) fn begin(&mut self, handle: &ClaimHandle, min_hold: Duration, now: Time) {
+        self.change_hold(handle.id, now, |holding, _, _| holding.begin(now));
+        if handle.outer.is_some() && !min_hold.is_zero() {
+            self.change_hold(handle.root().id, now, |root, _, _| {
                 root.keep_at_least(now + min_hold)
             });
         }
@@ -180,13 +182,13 @@ impl Machine {
             return;
         };
         let (share, for_record) = (asker.terms.share, asker.terms.for_record);
-        for id in self.lines.impatient(&asker.ticket) {
+        for id in self.lines.impatient(&asker.handle) {
             self.drive(id, now, |claim, step| {
                 let terms = &claim.core.terms;
                 if matches!(&claim.stage, Stage::Contending(waiter) if waiter.was_impatient_at(reply.sent))
                     && (terms.share, terms.for_record) == (share, for_record)
                 {
-                    claim.stage = Contending::leave(Standing::Refused(Error::busy(time_left)), &claim.core, step);
+                    claim.stage = Contending::leave(ClaimStatus::Refused(Error::busy(time_left)), &claim.core, step);
                 }
             });
         }
@@ -197,7 +199,7 @@ impl Machine {
         while let Some(waiter) = self
             .claims
             .get(&id)
-            .and_then(|claim| self.lines.first_waiter(&claim.core.ticket))
+            .and_then(|claim| self.lines.first_waiter(&claim.core.handle))
             && self
                 .claims
                 .get(&waiter)
@@ -205,7 +207,7 @@ impl Machine {
         {
             self.drive(waiter, now, |claim, step| {
                 claim.stage =
-                    Contending::leave(Standing::Recorded(body.clone()), &claim.core, step);
+                    Contending::leave(ClaimStatus::Recorded(body.clone()), &claim.core, step);
             });
         }
     }
@@ -316,7 +318,7 @@ impl Machine {
                     contending.admit(waited, step)
                 }
                 (Call::Refuse(error), stage) => {
-                    *stage = Contending::leave(Standing::Refused(error), &claim.core, step);
+                    *stage = Contending::leave(ClaimStatus::Refused(error), &claim.core, step);
                 }
                 (Call::Admit { .. }, _) => {}
             });
@@ -353,7 +355,7 @@ impl Machine {
             claim.seat = to;
             next = self
                 .lines
-                .reseat(&claim.core.ticket, &claim.core.terms, from, to);
+                .reseat(&claim.core.handle, &claim.core.terms, from, to);
             self.holding = self.holding + usize::from(to == Seat::Holding)
                 - usize::from(from == Seat::Holding);
             if to == Seat::Holding {

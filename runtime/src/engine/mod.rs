@@ -8,6 +8,7 @@ mod claim;
 mod close;
 mod contend;
 mod errand;
+mod handle;
 mod hold;
 mod inbox;
 mod line;
@@ -16,7 +17,6 @@ mod machine;
 mod simulation;
 mod terms;
 mod thread;
-mod ticket;
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
@@ -28,12 +28,12 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-pub(crate) use self::close::Parting;
+pub(crate) use self::close::CloseAction;
+use self::handle::Sleepers;
+pub(crate) use self::handle::{ClaimHandle, ClaimStatus, CloseResult, Fence, Loss};
 use self::inbox::{Inbox, Order};
 use self::machine::Machine;
 pub(crate) use self::terms::Terms;
-use self::ticket::Sleepers;
-pub(crate) use self::ticket::{Ending, Fence, Loss, Standing, Ticket};
 use crate::clock::Time;
 use crate::key::{Key, unprefixed};
 use crate::store::{Answer, Events, Id, Request, Store, Token};
@@ -199,47 +199,51 @@ impl Engine {
     pub(crate) fn open(
         &self,
         key: Key,
-        outer: Option<Arc<Ticket>>,
+        outer: Option<Arc<ClaimHandle>>,
         terms: Terms,
         wait: Duration,
-    ) -> Arc<Ticket> {
-        let ticket = Ticket::new(self.shared.next_id(), key, terms.share, outer);
-        let order = Order::Open(ticket.clone(), terms, wait);
-        self.shared.order(ticket.outer.is_some(), [order]);
-        ticket
+    ) -> Arc<ClaimHandle> {
+        let handle = ClaimHandle::new(self.shared.next_id(), key, terms.share, outer);
+        let order = Order::Open(handle.clone(), terms, wait);
+        self.shared.order(handle.outer.is_some(), [order]);
+        handle
     }
 
     /// Like `close`, for a caller that goes on to await the ending: until then the hold may last.
-    pub(crate) fn begin_closing(&self, tickets: &[Arc<Ticket>], parting: &Parting) {
-        let is_nested = tickets.iter().any(|ticket| ticket.outer.is_some());
-        let close = |ticket: &Arc<Ticket>| Order::Close(ticket.clone(), parting.clone());
-        self.shared.order(is_nested, tickets.iter().map(close));
+    pub(crate) fn begin_closing(&self, handles: &[Arc<ClaimHandle>], action: &CloseAction) {
+        let is_nested = handles.iter().any(|handle| handle.outer.is_some());
+        let close = |handle: &Arc<ClaimHandle>| Order::Close(handle.clone(), action.clone());
+        self.shared.order(is_nested, handles.iter().map(close));
     }
 
-    pub(crate) fn close(&self, tickets: &[Arc<Ticket>], parting: &Parting) {
-        self.each(tickets, |machine, ticket, now| {
-            machine.close(ticket, parting.clone(), now)
+    pub(crate) fn close(&self, handles: &[Arc<ClaimHandle>], action: &CloseAction) {
+        self.each(handles, |machine, handle, now| {
+            machine.close(handle, action.clone(), now)
         });
     }
 
     /// Starts `max_hold` and `min_hold` on keys that were taken one by one, or re-entered.
-    pub(crate) fn begin(&self, tickets: &[Arc<Ticket>], min_hold: Duration) {
-        self.each(tickets, |machine, ticket, now| {
-            machine.begin(ticket, min_hold, now)
+    pub(crate) fn begin(&self, handles: &[Arc<ClaimHandle>], min_hold: Duration) {
+        self.each(handles, |machine, handle, now| {
+            machine.begin(handle, min_hold, now)
         });
     }
 
-    /// Has each ticket's root draw a fence if it has none, or with a `floor` raise it to that.
-    pub(crate) fn want_fence(&self, tickets: &[Arc<Ticket>], floor: u64) {
-        self.each(tickets, |machine, ticket, now| {
-            machine.want_fence(ticket.root().id, floor, now)
+    /// Has each handle's root draw a fence if it has none, or with a `floor` raise it to that.
+    pub(crate) fn want_fence(&self, handles: &[Arc<ClaimHandle>], floor: u64) {
+        self.each(handles, |machine, handle, now| {
+            machine.want_fence(handle.root().id, floor, now)
         });
     }
 
-    fn each(&self, tickets: &[Arc<Ticket>], change: impl Fn(&mut Machine, &Ticket, Time)) {
+    fn each(
+        &self,
+        handles: &[Arc<ClaimHandle>],
+        change: impl Fn(&mut Machine, &ClaimHandle, Time),
+    ) {
         self.shared.change(|state, now| {
-            for ticket in tickets {
-                change(&mut state.machine, ticket, now);
+            for handle in handles {
+                change(&mut state.machine, handle, now);
             }
         });
     }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use self::record::{Fingerprint, Record};
 pub use self::replay::Replay;
-use crate::engine::Parting;
+use crate::engine::CloseAction;
 use crate::lock::{Acquired, Caller, Running, conclude};
 use crate::observe::Meter;
 use crate::{Error, ErrorKind, Lease, LockRequest, OnLost, observe};
@@ -243,15 +243,15 @@ impl IdempotentRequest {
         };
         let value = running.run(body).await;
         // No await lies between the body's end and this, so a drop cannot lose the record.
-        let parting = match &value {
+        let action = match &value {
             Some(Ok(value)) => self.record(
                 replay.encode(value, self.lock.locks.0.max_result_size),
                 replay.is_on,
             ),
-            _ if running.was_cut_short() => Parting::Abandon,
-            _ => Parting::Release,
+            _ if running.was_cut_short() => CloseAction::Abandon,
+            _ => CloseAction::Release,
         };
-        let value = conclude(value, running.finish(parting).await, Result::is_err)?;
+        let value = conclude(value, running.finish(action).await, Result::is_err)?;
         Ok(value.map(Outcome::Ran))
     }
 
@@ -283,7 +283,7 @@ impl IdempotentRequest {
         Ok(())
     }
 
-    fn record(&self, encoded: Result<Vec<u8>, String>, wanted: bool) -> Parting {
+    fn record(&self, encoded: Result<Vec<u8>, String>, wanted: bool) -> CloseAction {
         let value = encoded.as_deref().map_err(String::as_str);
         if let (Err(cause), true) = (value, wanted) {
             observe::not_replayable(self.lock.first_key(), cause);
@@ -293,7 +293,7 @@ impl IdempotentRequest {
             fingerprint: self.fingerprint.as_ref(),
             value,
         };
-        Parting::Record {
+        CloseAction::Record {
             body: record.to_bytes().into(),
             window: self.window,
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
-use super::few::Few;
+use super::one_or_many::OneOrMany;
 use super::{Guard, Lease, LockRequest, nesting};
 use crate::clock::Time;
-use crate::engine::{Engine, Parting, Standing, Terms, Ticket};
+use crate::engine::{ClaimHandle, ClaimStatus, CloseAction, Engine, Terms};
 use crate::key::Key;
 use crate::observe::{self, Meter};
 use crate::store::Share;
@@ -31,13 +31,13 @@ pub(crate) enum Acquired {
 /// Open claims that no guard owns yet. Dropped, it gives them back.
 struct Unguarded<'a> {
     engine: &'a Engine,
-    tickets: Vec<Arc<Ticket>>,
+    handles: Vec<Arc<ClaimHandle>>,
 }
 
 impl Drop for Unguarded<'_> {
     fn drop(&mut self) {
-        if !self.tickets.is_empty() {
-            self.engine.close(&self.tickets, &Parting::Unused);
+        if !self.handles.is_empty() {
+            self.engine.close(&self.handles, &CloseAction::Unused);
         }
     }
 }
@@ -45,25 +45,25 @@ impl Drop for Unguarded<'_> {
 impl Unguarded<'_> {
     /// Gives back all but the first `kept` claims, and waits until that is done.
     async fn give_back(&mut self, kept: usize) {
-        let given = self.tickets.split_off(kept);
-        self.engine.close(&given, &Parting::Unused);
-        for ticket in given {
-            ticket
-                .until(|standing| (!matches!(standing, Standing::Closing)).then_some(()))
+        let given = self.handles.split_off(kept);
+        self.engine.close(&given, &CloseAction::Unused);
+        for handle in given {
+            handle
+                .until(|status| (!matches!(status, ClaimStatus::Closing)).then_some(()))
                 .await;
         }
     }
 }
 
 /// The record at the key, or `None` once the claim is granted.
-async fn verdict(ticket: &Ticket) -> Result<Option<Arc<[u8]>>, Error> {
-    let verdict = |standing: &Standing| match standing {
-        Standing::Waiting => None,
-        Standing::Refused(error) => Some(Err(error.clone())),
-        Standing::Recorded(body) => Some(Ok(Some(body.clone()))),
+async fn verdict(handle: &ClaimHandle) -> Result<Option<Arc<[u8]>>, Error> {
+    let verdict = |status: &ClaimStatus| match status {
+        ClaimStatus::Waiting => None,
+        ClaimStatus::Refused(error) => Some(Err(error.clone())),
+        ClaimStatus::Recorded(body) => Some(Ok(Some(body.clone()))),
         _ => Some(Ok(None)),
     };
-    ticket.until(verdict).await
+    handle.until(verdict).await
 }
 
 impl LockRequest {
@@ -71,24 +71,24 @@ impl LockRequest {
         let mut meter = Meter::start(self.template);
         let mut claims = Unguarded {
             engine: self.locks.engine(),
-            tickets: Vec::new(),
+            handles: Vec::new(),
         };
         let span = observe::waiting(self.template, self.first_key());
         match self.claim(caller, &mut claims).instrument(span).await {
             Ok(Some(record)) => {
-                claims.tickets.clear();
+                claims.handles.clear();
                 Ok(Acquired::Record(record, meter))
             }
             Ok(None) => {
-                let tickets = match claims.tickets.as_slice() {
-                    [only] => Few::One(only.clone()),
-                    many => Few::Many(many.into()),
+                let handles = match claims.handles.as_slice() {
+                    [only] => OneOrMany::One(only.clone()),
+                    many => OneOrMany::Many(many.into()),
                 };
-                claims.tickets.clear();
+                claims.handles.clear();
                 Ok(Acquired::Guard(Guard::new(
                     Lease {
                         locks: self.locks.clone(),
-                        tickets,
+                        handles,
                     },
                     meter,
                 )))
@@ -117,8 +117,8 @@ impl LockRequest {
         };
         let wait = self.wait.unwrap_or_default();
         if let [key] = &**keys {
-            let ticket = self.open(key, terms, wait, caller, claims)?;
-            let record = verdict(&ticket)
+            let handle = self.open(key, terms, wait, caller, claims)?;
+            let record = verdict(&handle)
                 .await
                 .map_err(|error| self.about(key, error))?;
             if record.is_some() {
@@ -129,18 +129,18 @@ impl LockRequest {
         }
         if terms.limits_hold()
             && claims
-                .tickets
+                .handles
                 .iter()
-                .any(|ticket| terms.one_of_many || ticket.outer.is_some())
+                .any(|handle| terms.one_of_many || handle.outer.is_some())
         {
-            claims.engine.begin(&claims.tickets, terms.min_hold);
+            claims.engine.begin(&claims.handles, terms.min_hold);
         }
         // A key may have been lost while others were awaited. A body makes this check as it starts.
         if caller == Caller::Guard || terms.one_of_many {
             let now = Time::now();
-            for ticket in &claims.tickets {
-                if let Some(loss) = ticket.chain_loss(now) {
-                    return Err(self.about(&ticket.key, loss.into()));
+            for handle in &claims.handles {
+                if let Some(loss) = handle.chain_loss(now) {
+                    return Err(self.about(&handle.key, loss.into()));
                 }
             }
         }
@@ -162,8 +162,8 @@ impl LockRequest {
     ) -> Result<(), Error> {
         let wait_until = Time::now() + wait;
         let mut streak = 0;
-        while claims.tickets.len() < keys.len() {
-            let taken = claims.tickets.len();
+        while claims.handles.len() < keys.len() {
+            let taken = claims.handles.len();
             let run = &keys[taken..keys.len().min(taken + if streak < 3 { 1 } else { streak })];
             let wait = if run.len() == 1 {
                 wait_until - Time::now()
@@ -175,7 +175,7 @@ impl LockRequest {
             }
             streak += run.len();
             for (index, key) in (taken..).zip(run) {
-                match verdict(&claims.tickets[index]).await {
+                match verdict(&claims.handles[index]).await {
                     Ok(_) => {}
                     Err(error)
                         if run.len() > 1
@@ -200,7 +200,7 @@ impl LockRequest {
         wait: Duration,
         caller: Caller,
         claims: &mut Unguarded<'_>,
-    ) -> Result<Arc<Ticket>, Error> {
+    ) -> Result<Arc<ClaimHandle>, Error> {
         let outer = nesting::outer_hold(self, key, &terms, caller)
             .map_err(|error| self.about(key, error))?;
         // A sibling that has re-entered cannot go on while this thread blocks.
@@ -214,11 +214,11 @@ impl LockRequest {
             Share::Permits(_) if outer.is_some() => Share::EXCLUSIVE,
             share => share,
         };
-        let ticket = claims
+        let handle = claims
             .engine
             .open(key.clone(), outer, Terms { share, ..terms }, wait);
-        claims.tickets.push(ticket.clone());
-        Ok(ticket)
+        claims.handles.push(handle.clone());
+        Ok(handle)
     }
 
     fn about(&self, key: &str, mut error: Error) -> Error {

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use super::Lease;
 use crate::Error;
 use crate::clock::Time;
-use crate::engine::{Ending, Parting, Standing};
+use crate::engine::{ClaimStatus, CloseAction, CloseResult};
 use crate::observe::{self, Meter};
 
 /// A held lock, which is renewed until the guard is released or dropped. It has the methods of
@@ -45,7 +45,7 @@ impl Guard {
     ///
     /// `Lost` if the lock had ended before this call.
     pub async fn release(mut self) -> Result<(), Error> {
-        self.part(Parting::Release).await
+        self.close(CloseAction::Release).await
     }
 
     /// [`release`](Self::release) for plain code.
@@ -62,34 +62,36 @@ impl Guard {
         self.on_drop = OnDrop::Abandon;
     }
 
-    pub(crate) async fn part(&mut self, parting: Parting) -> Result<(), Error> {
+    pub(crate) async fn close(&mut self, action: CloseAction) -> Result<(), Error> {
         let lease = &self.lease;
         // The engine knows each claim's own lease, but not that of the hold that it re-entered.
-        let mut result = lease.tickets.iter().try_for_each(|ticket| {
-            let loss = ticket
+        let mut result = lease.handles.iter().try_for_each(|handle| {
+            let loss = handle
                 .outer
                 .as_ref()
                 .and_then(|outer| outer.chain_loss(Time::now()));
-            loss.map_or(Ok(()), |loss| Err(lease.about(ticket, loss.into())))
+            loss.map_or(Ok(()), |loss| Err(lease.about(handle, loss.into())))
         });
         self.on_drop = OnDrop::Nothing;
-        lease.locks.engine().begin_closing(&lease.tickets, &parting);
-        for ticket in lease.tickets.iter() {
-            let ending = ticket.until(|standing| match standing {
-                Standing::Closed(ending) => Some(ending.clone()),
+        lease.locks.engine().begin_closing(&lease.handles, &action);
+        for handle in lease.handles.iter() {
+            let ending = handle.until(|status| match status {
+                ClaimStatus::Closed(ending) => Some(ending.clone()),
                 _ => None,
             });
             match ending.await {
-                Ending::Clean => {}
-                Ending::Unconfirmed(error) => {
-                    let what = if matches!(parting, Parting::Record { .. }) {
+                CloseResult::Clean => {}
+                CloseResult::Unconfirmed(error) => {
+                    let what = if matches!(action, CloseAction::Record { .. }) {
                         "record"
                     } else {
                         "release"
                     };
-                    observe::unconfirmed(lease.locks.unprefixed(&ticket.key), what, &error);
+                    observe::unconfirmed(lease.locks.unprefixed(&handle.key), what, &error);
                 }
-                Ending::Lost(loss) => result = result.and(Err(lease.about(ticket, loss.into()))),
+                CloseResult::Lost(loss) => {
+                    result = result.and(Err(lease.about(handle, loss.into())))
+                }
             }
         }
         match &result {
@@ -102,9 +104,9 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let parting = match self.on_drop {
-            OnDrop::Release => Parting::Release,
-            OnDrop::Abandon => Parting::Abandon,
+        let action = match self.on_drop {
+            OnDrop::Release => CloseAction::Release,
+            OnDrop::Abandon => CloseAction::Abandon,
             OnDrop::Nothing => return,
         };
         if let Err(error) = self.lease.check() {
@@ -113,7 +115,7 @@ impl Drop for Guard {
         self.lease
             .locks
             .engine()
-            .close(&self.lease.tickets, &parting);
+            .close(&self.lease.handles, &action);
     }
 }
 

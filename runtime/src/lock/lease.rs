@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::few::Few;
+use super::one_or_many::OneOrMany;
 use crate::clock::Time;
-use crate::engine::{Fence, Standing, Ticket};
+use crate::engine::{ClaimHandle, ClaimStatus, Fence};
 use crate::{Error, Locks};
 
 /// A view of a held lock. It does not keep the lock: once that is released, it reads as lost.
@@ -16,16 +16,16 @@ use crate::{Error, Locks};
 pub struct Lease {
     pub(super) locks: Locks,
     /// In order of key.
-    pub(super) tickets: Few<Arc<Ticket>>,
+    pub(super) handles: OneOrMany<Arc<ClaimHandle>>,
 }
 
 impl Lease {
     /// The key, without the prefix. Of several, the first in byte order.
     #[must_use]
     pub fn key(&self) -> &str {
-        self.tickets
+        self.handles
             .first()
-            .map_or("", |ticket| self.locks.unprefixed(&ticket.key))
+            .map_or("", |handle| self.locks.unprefixed(&handle.key))
     }
 
     /// Whether the lock is still held, by this process's own clock and what Redis last said. It
@@ -37,16 +37,16 @@ impl Lease {
 
     /// Waits until the lock is lost or released.
     pub async fn lost(&self) {
-        async fn ended(ticket: &Ticket) {
-            ticket.watch(|standing| standing.loss(Time::now())).await;
+        async fn ended(handle: &ClaimHandle) {
+            handle.watch(|status| status.loss(Time::now())).await;
         }
 
-        match &*self.tickets {
+        match &*self.handles {
             [only] if only.outer.is_none() => ended(only).await,
-            tickets => {
+            handles => {
                 let mut ends = FuturesUnordered::new();
-                for ticket in tickets {
-                    for hold in ticket.chain() {
+                for handle in handles {
+                    for hold in handle.chain() {
                         ends.push(ended(hold));
                     }
                 }
@@ -87,31 +87,30 @@ impl Lease {
     /// Gives each key a fence of at least `floor`, and returns the lowest and the highest.
     async fn fences(&self, floor: u64) -> Result<(u64, u64), Error> {
         self.check()?;
-        self.locks.engine().want_fence(&self.tickets, floor);
+        self.locks.engine().want_fence(&self.handles, floor);
         let (mut lowest, mut highest) = (u64::MAX, 0);
-        for ticket in self.tickets.iter() {
-            let drawn =
-                ticket
-                    .root()
-                    .watch(|standing| match (standing.loss(Time::now()), standing) {
-                        (Some(loss), _) => Some(Err(loss.into())),
-                        (
-                            _,
-                            Standing::Held {
-                                fence: Fence::Drawn(fence),
-                                ..
-                            },
-                        ) => Some(Ok(*fence)),
-                        (
-                            _,
-                            Standing::Held {
-                                fence: Fence::Failed(error),
-                                ..
-                            },
-                        ) => Some(Err(error.clone())),
-                        _ => None,
-                    });
-            let fence = drawn.await.map_err(|error| self.about(ticket, error))?;
+        for handle in self.handles.iter() {
+            let drawn = handle
+                .root()
+                .watch(|status| match (status.loss(Time::now()), status) {
+                    (Some(loss), _) => Some(Err(loss.into())),
+                    (
+                        _,
+                        ClaimStatus::Held {
+                            fence: Fence::Drawn(fence),
+                            ..
+                        },
+                    ) => Some(Ok(*fence)),
+                    (
+                        _,
+                        ClaimStatus::Held {
+                            fence: Fence::Failed(error),
+                            ..
+                        },
+                    ) => Some(Err(error.clone())),
+                    _ => None,
+                });
+            let fence = drawn.await.map_err(|error| self.about(handle, error))?;
             (lowest, highest) = (lowest.min(fence), highest.max(fence));
         }
         Ok((lowest, highest))
@@ -119,22 +118,22 @@ impl Lease {
 
     /// The earliest deadline, as of now.
     pub(super) fn good_until(&self) -> Time {
-        let holds = self.tickets.iter().flat_map(|ticket| ticket.chain());
-        holds.map(Ticket::deadline).min().unwrap_or_default()
+        let holds = self.handles.iter().flat_map(|handle| handle.chain());
+        holds.map(ClaimHandle::deadline).min().unwrap_or_default()
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
         let now = Time::now();
-        self.tickets
+        self.handles
             .iter()
-            .try_for_each(|ticket| match ticket.chain_loss(now) {
-                Some(loss) => Err(self.about(ticket, loss.into())),
+            .try_for_each(|handle| match handle.chain_loss(now) {
+                Some(loss) => Err(self.about(handle, loss.into())),
                 None => Ok(()),
             })
     }
 
-    pub(super) fn about(&self, ticket: &Ticket, error: Error) -> Error {
-        error.with_key(self.locks.unprefixed(&ticket.key))
+    pub(super) fn about(&self, handle: &ClaimHandle, error: Error) -> Error {
+        error.with_key(self.locks.unprefixed(&handle.key))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Taking a lock, holding it, and running a body under it.
 
 mod acquire;
-mod few;
 mod guard;
 mod lease;
 mod nesting;
+mod one_or_many;
 mod request;
 mod run;
 

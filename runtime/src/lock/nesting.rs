@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::few::Few;
+use super::one_or_many::OneOrMany;
 use super::{Caller, Lease, LockRequest};
-use crate::engine::{Terms, Ticket};
+use crate::engine::{ClaimHandle, Terms};
 use crate::key::Key;
 use crate::store::Share;
 use crate::{Error, ErrorKind};
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 pub(super) struct Frame {
     /// Not a `Lease`: all threads would contend for the count in its `Locks`.
     pub(super) locks: usize,
-    pub(super) tickets: Few<Arc<Ticket>>,
+    pub(super) handles: OneOrMany<Arc<ClaimHandle>>,
     /// Whether a call on this thread is known to come from the body itself.
     pub(super) reentrant: bool,
     pub(super) for_record: bool,
@@ -47,7 +47,7 @@ pub(super) fn within<T>(slot: &mut Option<Frame>, work: impl FnOnce() -> T) -> T
 fn innermost<T>(
     lease_of: &crate::Locks,
     key: &Key,
-    look: impl FnOnce(&Frame, &Arc<Ticket>) -> T,
+    look: impl FnOnce(&Frame, &Arc<ClaimHandle>) -> T,
 ) -> Option<T> {
     let found = FRAMES.try_with(|frames| {
         let frames = frames.borrow();
@@ -55,16 +55,16 @@ fn innermost<T>(
             .iter()
             .rev()
             .filter(|frame| frame.locks == lease_of.identity());
-        let (frame, ticket) = ours.find_map(|frame| {
-            let tickets = &frame.tickets;
+        let (frame, handle) = ours.find_map(|frame| {
+            let handles = &frame.handles;
             Some((
                 frame,
-                &tickets[tickets
-                    .binary_search_by(|ticket| ticket.key.cmp(key))
+                &handles[handles
+                    .binary_search_by(|handle| handle.key.cmp(key))
                     .ok()?],
             ))
         })?;
-        Some(look(frame, ticket))
+        Some(look(frame, handle))
     });
     found.ok().flatten()
 }
@@ -72,9 +72,9 @@ fn innermost<T>(
 /// Whether a nested call has been moved out of the body that it re-entered, where nothing would
 /// keep the lock for it.
 pub(super) fn has_escaped(lease: &Lease) -> bool {
-    lease.tickets.iter().any(|ticket| {
-        ticket.outer.as_ref().is_some_and(|outer| {
-            innermost(&lease.locks, &ticket.key, |_, found| {
+    lease.handles.iter().any(|handle| {
+        handle.outer.as_ref().is_some_and(|outer| {
+            innermost(&lease.locks, &handle.key, |_, found| {
                 Arc::ptr_eq(found, outer)
             }) != Some(true)
         })
@@ -87,9 +87,9 @@ pub(super) fn outer_hold(
     key: &Key,
     terms: &Terms,
     caller: Caller,
-) -> Result<Option<Arc<Ticket>>, Error> {
+) -> Result<Option<Arc<ClaimHandle>>, Error> {
     let busy = |message: &'static str| Err(Error::new(ErrorKind::Busy, message));
-    let judge = |frame: &Frame, outer: &Arc<Ticket>| {
+    let judge = |frame: &Frame, outer: &Arc<ClaimHandle>| {
         let both_read = outer.share == Share::Readers && terms.share == Share::Readers;
         if terms.for_record {
             busy(

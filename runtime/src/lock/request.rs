@@ -5,9 +5,9 @@ use std::future::ready;
 use std::pin::Pin;
 use std::time::Duration;
 
-use super::few::Few;
+use super::one_or_many::OneOrMany;
 use super::{Acquired, Caller, Guard, Lease, Running, conclude};
-use crate::engine::{Parting, Terms};
+use crate::engine::{CloseAction, Terms};
 use crate::key::Key;
 use crate::store::Share;
 use crate::{Error, ErrorKind, Locks};
@@ -49,7 +49,7 @@ pub enum OnLost {
 pub struct LockRequest {
     pub(crate) locks: Locks,
     /// In order, so that all callers take them in the same order.
-    pub(super) keys: Result<Few<Key>, Error>,
+    pub(super) keys: Result<OneOrMany<Key>, Error>,
     pub(crate) terms: Terms,
     pub(crate) wait: Option<Duration>,
     pub(super) shared: bool,
@@ -59,7 +59,7 @@ pub struct LockRequest {
 }
 
 impl LockRequest {
-    fn new(locks: &Locks, keys: Result<Few<Key>, Error>) -> Self {
+    fn new(locks: &Locks, keys: Result<OneOrMany<Key>, Error>) -> Self {
         Self {
             locks: locks.clone(),
             keys,
@@ -73,7 +73,7 @@ impl LockRequest {
     }
 
     pub(crate) fn one(locks: &Locks, key: &str) -> Self {
-        Self::new(locks, locks.key(key).map(Few::One))
+        Self::new(locks, locks.key(key).map(OneOrMany::One))
     }
 
     pub(crate) fn many(locks: &Locks, keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
@@ -93,7 +93,7 @@ impl LockRequest {
                     "there are no keys to lock; skip the call when the list is empty".into(),
                 );
             }
-            Ok(Few::Many(distinct.into_iter().collect()))
+            Ok(OneOrMany::Many(distinct.into_iter().collect()))
         };
         Self::new(locks, distinct())
     }
@@ -291,7 +291,7 @@ impl LockRequest {
     ) -> Result<F::Output, Error> {
         let mut running = self.start(caller).await?;
         let value = running.run(body).await;
-        conclude(value, running.finish(Parting::Release).await, failed)
+        conclude(value, running.finish(CloseAction::Release).await, failed)
     }
 
     async fn start(&self, caller: Caller) -> Result<Running, Error> {

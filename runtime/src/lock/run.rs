@@ -13,7 +13,7 @@ use tracing::Span;
 use super::nesting::{self, Frame};
 use super::{Caller, Guard, Lease, LockRequest, OnLost};
 use crate::clock::Time;
-use crate::engine::{Loss, Parting};
+use crate::engine::{CloseAction, Loss};
 use crate::{Error, observe};
 
 /// A held lock whose body is yet to end. Declare the body after it, so that the body and all that
@@ -28,11 +28,11 @@ pub(crate) struct Running {
     good_until: Time,
     is_nested: bool,
     started: bool,
-    upset: Option<Upset>,
+    interruption: Option<Interruption>,
 }
 
 /// How a body ended, other than by returning.
-enum Upset {
+enum Interruption {
     /// Caught, so that the release is awaited even if the panic goes on to end the process.
     Panicked(Box<dyn Any + Send>),
     Cancelled(Error),
@@ -42,7 +42,7 @@ impl Running {
     pub(crate) fn new(guard: Guard, request: &LockRequest, caller: Caller) -> Self {
         let frame = Frame {
             locks: guard.locks.identity(),
-            tickets: guard.tickets.clone(),
+            handles: guard.handles.clone(),
             reentrant: request.reentrant || caller == Caller::Async,
             for_record: request.terms.for_record,
         };
@@ -52,9 +52,9 @@ impl Running {
             frame: Some(frame),
             lost: None,
             good_until: Time::ZERO,
-            is_nested: guard.tickets.iter().any(|ticket| ticket.outer.is_some()),
+            is_nested: guard.handles.iter().any(|handle| handle.outer.is_some()),
             started: false,
-            upset: None,
+            interruption: None,
             guard,
         }
     }
@@ -112,7 +112,7 @@ impl Running {
             }
             Ok(polled) => polled,
             Err(panic) => {
-                self.upset = Some(Upset::Panicked(panic));
+                self.interruption = Some(Interruption::Panicked(panic));
                 Poll::Ready(())
             }
         }
@@ -140,22 +140,22 @@ impl Running {
             .check()
             .err()
             .unwrap_or_else(|| Error::from(Loss::Released).with_key(lease.key()));
-        self.upset = Some(Upset::Cancelled(error));
+        self.interruption = Some(Interruption::Cancelled(error));
         Poll::Ready(())
     }
 
     /// Whether the body was dropped half-way, so that what it had sent may still be running.
     pub(crate) fn was_cut_short(&self) -> bool {
-        self.started && matches!(self.upset, Some(Upset::Cancelled(_)))
+        self.started && matches!(self.interruption, Some(Interruption::Cancelled(_)))
     }
 
     /// Gives the lock up, and then lets a panic go on. Fails if the lock ended before the body did.
-    pub(crate) async fn finish(&mut self, parting: Parting) -> Result<(), Error> {
-        let parted = self.guard.part(parting).await;
-        match self.upset.take() {
-            None => parted.map_err(Error::after_body),
-            Some(Upset::Cancelled(error)) => Err(error),
-            Some(Upset::Panicked(panic)) => resume_unwind(panic),
+    pub(crate) async fn finish(&mut self, action: CloseAction) -> Result<(), Error> {
+        let closed = self.guard.close(action).await;
+        match self.interruption.take() {
+            None => closed.map_err(Error::after_body),
+            Some(Interruption::Cancelled(error)) => Err(error),
+            Some(Interruption::Panicked(panic)) => resume_unwind(panic),
         }
     }
 }

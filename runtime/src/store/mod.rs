@@ -153,7 +153,7 @@ pub(crate) struct Finding {
 pub(crate) struct Failure {
     pub(crate) error: Error,
     /// Asking again soon may help.
-    pub(crate) passing: bool,
+    pub(crate) transient: bool,
     pub(crate) maybe_applied: bool,
 }
 
@@ -161,7 +161,7 @@ impl Failure {
     /// A failure that left the store as it was.
     pub(crate) fn refused(error: Error) -> Self {
         Self {
-            passing: error.kind() == ErrorKind::Unavailable,
+            transient: error.kind() == ErrorKind::Unavailable,
             maybe_applied: false,
             error,
         }
@@ -178,7 +178,7 @@ impl Failure {
     /// A failure that the caller should hear of at once, whatever its kind.
     pub(crate) fn at_once(error: Error) -> Self {
         Self {
-            passing: false,
+            transient: false,
             ..Self::refused(error)
         }
     }

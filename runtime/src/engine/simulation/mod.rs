@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use self::model::Model;
 use super::machine::Machine;
-use super::{Parting, Standing, Terms, Ticket};
+use super::{ClaimHandle, ClaimStatus, CloseAction, Terms};
 use crate::clock::Time;
 use crate::key::Key;
 use crate::store::{Answer, Failure, Id, Reply, Request, Share, Token};
@@ -36,7 +36,7 @@ enum Event {
 
 struct Call {
     client: usize,
-    ticket: Arc<Ticket>,
+    handle: Arc<ClaimHandle>,
     waits_for_ever: bool,
     granted: bool,
 }
@@ -158,7 +158,7 @@ impl World {
             Event::Call => self.call(client),
             Event::End(id) => {
                 if let Some(call) = self.calls.remove(&id) {
-                    self.machines[client].close(&call.ticket, Parting::Release, now);
+                    self.machines[client].close(&call.handle, CloseAction::Release, now);
                 }
             }
             Event::Reply(reply) => self.machines[client].reply(reply, now),
@@ -193,19 +193,19 @@ impl World {
             Duration::MAX,
         ]);
         self.serial += 1;
-        let ticket = Ticket::new(self.serial, key.into(), share, None);
+        let handle = ClaimHandle::new(self.serial, key.into(), share, None);
         let token = Token::from_u128(self.rng.u128(..));
-        self.machines[client].open(ticket.clone(), token, terms, wait, self.now);
+        self.machines[client].open(handle.clone(), token, terms, wait, self.now);
         if self.rng.u8(..5) == 0 {
             let patience = self.pick(&[1, 10, 1000]);
             let at = self.within(patience);
-            self.schedule(at, client, Event::End(ticket.id));
+            self.schedule(at, client, Event::End(handle.id));
         }
         self.calls.insert(
-            ticket.id,
+            handle.id,
             Call {
                 client,
-                ticket,
+                handle,
                 waits_for_ever: wait == Duration::MAX,
                 granted: false,
             },
@@ -219,19 +219,19 @@ impl World {
         }
         let is_answered = |call: &&Call| {
             let waits = call
-                .ticket
-                .update(|standing| matches!(standing, Standing::Waiting));
+                .handle
+                .update(|status| matches!(status, ClaimStatus::Waiting));
             call.client == client && !call.granted && !waits
         };
         let answered = self
             .calls
             .values()
             .filter(is_answered)
-            .map(|call| call.ticket.clone());
-        for ticket in answered.collect::<Vec<_>>() {
-            let call = self.calls.get_mut(&ticket.id).unwrap();
-            let refusal = ticket.update(|standing| match standing {
-                Standing::Refused(error) => Some(error.kind()),
+            .map(|call| call.handle.clone());
+        for handle in answered.collect::<Vec<_>>() {
+            let call = self.calls.get_mut(&handle.id).unwrap();
+            let refusal = handle.update(|status| match status {
+                ClaimStatus::Refused(error) => Some(error.kind()),
                 _ => None,
             });
             if let Some(kind) = refusal {
@@ -245,13 +245,13 @@ impl World {
                     "seed {}: {kind:?}",
                     self.seed
                 );
-                self.calls.remove(&ticket.id);
+                self.calls.remove(&handle.id);
             } else {
                 call.granted = true;
                 self.grants += 1;
                 let length = self.pick(&[0, 1, 1, 20, 1500]);
                 let at = self.within(length);
-                self.schedule(at, client, Event::End(ticket.id));
+                self.schedule(at, client, Event::End(handle.id));
             }
         }
     }
@@ -314,15 +314,15 @@ impl World {
             let holders: Vec<_> = self
                 .calls
                 .values()
-                .filter(|call| call.ticket.key == key && call.ticket.loss(self.now).is_none())
+                .filter(|call| call.handle.key == key && call.handle.loss(self.now).is_none())
                 .collect();
             for (earlier, holder) in holders.iter().enumerate() {
                 let fits = holders[0]
-                    .ticket
+                    .handle
                     .share
-                    .has_room(earlier, holder.ticket.share);
+                    .has_room(earlier, holder.handle.share);
                 assert!(fits, "seed {}: too many holders of {key}", self.seed);
-                let token = self.machines[holder.client].token(holder.ticket.id);
+                let token = self.machines[holder.client].token(holder.handle.id);
                 assert!(
                     tokens.contains(&token),
                     "seed {}: a lease outlives {key}",

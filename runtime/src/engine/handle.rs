@@ -15,26 +15,26 @@ use crate::{Error, ErrorKind};
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-pub(crate) struct Ticket {
+pub(crate) struct ClaimHandle {
     pub(crate) id: Id,
     pub(crate) key: Key,
     /// Keyed, since keys may come from strangers.
     pub(super) key_hash: u64,
     pub(crate) share: Share,
     /// For a nested call, the hold that it re-entered. Such a claim never reaches the store.
-    pub(crate) outer: Option<Arc<Ticket>>,
+    pub(crate) outer: Option<Arc<ClaimHandle>>,
     state: Mutex<State>,
 }
 
 struct State {
-    standing: Standing,
+    status: ClaimStatus,
     /// The call that opened the claim, waiting for its verdict or its end.
     owner: Option<Waker>,
     /// Whoever waits for a loss or a fence. Made on demand, since most holds have none.
     watchers: Option<Arc<Notify>>,
 }
 
-/// Those who wait on a ticket that has changed. Waking them runs other people's code, so it is
+/// Those who wait on a handle that has changed. Waking them runs other people's code, so it is
 /// never done with the engine locked.
 pub(super) struct Sleepers(Option<Waker>, Option<Arc<Notify>>);
 
@@ -46,7 +46,7 @@ impl Sleepers {
 }
 
 #[derive(Debug)]
-pub(crate) enum Standing {
+pub(crate) enum ClaimStatus {
     Waiting,
     Refused(Error),
     /// The key holds a record with this body.
@@ -57,7 +57,7 @@ pub(crate) enum Standing {
     },
     Lost(Loss),
     Closing,
-    Closed(Ending),
+    Closed(CloseResult),
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ pub(crate) enum Fence {
 
 /// How a hold ended.
 #[derive(Clone, Debug)]
-pub(crate) enum Ending {
+pub(crate) enum CloseResult {
     Clean,
     /// The lease was good to the end, but the store has yet to confirm the release or the record.
     Unconfirmed(Error),
@@ -102,10 +102,10 @@ impl From<Loss> for Error {
     }
 }
 
-impl Ticket {
+impl ClaimHandle {
     pub(crate) fn new(id: Id, key: Key, share: Share, outer: Option<Arc<Self>>) -> Arc<Self> {
         let state = Mutex::new(State {
-            standing: Standing::Waiting,
+            status: ClaimStatus::Waiting,
             owner: None,
             watchers: None,
         });
@@ -119,9 +119,9 @@ impl Ticket {
         })
     }
 
-    /// This ticket and the holds around it, ending with the one that the store knows.
+    /// This handle and the holds around it, ending with the one that the store knows.
     pub(crate) fn chain(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |ticket| ticket.outer.as_deref())
+        std::iter::successors(Some(self), |handle| handle.outer.as_deref())
     }
 
     pub(crate) fn root(&self) -> &Self {
@@ -133,13 +133,13 @@ impl Ticket {
     /// A passed deadline is written down, under the mutex that a renewal also takes, so a lease
     /// that anyone has seen as lost never comes back.
     pub(crate) fn loss(&self, now: Time) -> Option<Loss> {
-        self.update(|standing| standing.loss(now))
+        self.update(|status| status.loss(now))
     }
 
     /// In the past, unless the key is held.
     pub(crate) fn deadline(&self) -> Time {
-        self.update(|standing| match standing {
-            Standing::Held { deadline, .. } => *deadline,
+        self.update(|status| match status {
+            ClaimStatus::Held { deadline, .. } => *deadline,
             _ => Time::ZERO,
         })
     }
@@ -152,11 +152,11 @@ impl Ticket {
     /// Waits until `ready` gives something. Only for the call that opened the claim.
     pub(crate) fn until<T>(
         &self,
-        ready: impl Fn(&Standing) -> Option<T>,
+        ready: impl Fn(&ClaimStatus) -> Option<T>,
     ) -> impl Future<Output = T> {
         poll_fn(move |cx| {
             let mut state = locked(&self.state);
-            if let Some(value) = ready(&state.standing) {
+            if let Some(value) = ready(&state.status) {
                 return Poll::Ready(value);
             }
             let replaced = state.owner.replace(cx.waker().clone());
@@ -167,7 +167,7 @@ impl Ticket {
     }
 
     /// Like `until`, for any number of tasks at once.
-    pub(crate) async fn watch<T>(&self, mut ready: impl FnMut(&mut Standing) -> Option<T>) -> T {
+    pub(crate) async fn watch<T>(&self, mut ready: impl FnMut(&mut ClaimStatus) -> Option<T>) -> T {
         let watchers = locked(&self.state).watchers.get_or_insert_default().clone();
         loop {
             let changed = watchers.notified();
@@ -178,25 +178,25 @@ impl Ticket {
         }
     }
 
-    /// Changes the standing in a way that nobody waits for.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
-        change(&mut locked(&self.state).standing)
+    /// Changes the status in a way that nobody waits for.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut ClaimStatus) -> T) -> T {
+        change(&mut locked(&self.state).status)
     }
 
     pub(super) fn announce(
         &self,
-        change: impl FnOnce(&mut Standing),
+        change: impl FnOnce(&mut ClaimStatus),
         sleepers: &mut Vec<Sleepers>,
     ) {
         let state = &mut *locked(&self.state);
-        change(&mut state.standing);
+        change(&mut state.status);
         if state.owner.is_some() || state.watchers.is_some() {
             sleepers.push(Sleepers(state.owner.take(), state.watchers.clone()));
         }
     }
 }
 
-impl Standing {
+impl ClaimStatus {
     pub(crate) fn loss(&mut self, now: Time) -> Option<Loss> {
         match *self {
             Self::Held { deadline, .. } if now < deadline => None,
@@ -204,7 +204,7 @@ impl Standing {
                 *self = Self::Lost(Loss::Expired);
                 Some(Loss::Expired)
             }
-            Self::Lost(loss) | Self::Closed(Ending::Lost(loss)) => Some(loss),
+            Self::Lost(loss) | Self::Closed(CloseResult::Lost(loss)) => Some(loss),
             _ => Some(Loss::Released),
         }
     }

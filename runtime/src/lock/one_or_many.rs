@@ -4,12 +4,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
-pub(super) enum Few<T> {
+pub(super) enum OneOrMany<T> {
     One(T),
     Many(Arc<[T]>),
 }
 
-impl<T> Deref for Few<T> {
+impl<T> Deref for OneOrMany<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
