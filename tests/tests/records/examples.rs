@@ -1,17 +1,19 @@
 //! Each example, run as a program in memory and on Redis, prints what its description says.
 
+use std::collections::HashMap;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Once;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use fnlock_examples::consumer::{SET_ASIDE, STREAM};
 use fnlock_tests::{Role, Server, Worker};
 
-/// Builds the examples. After `scripts/test`, whose options these are, there is nothing to do.
-fn build() {
+/// Builds the examples, and gives the path that cargo reports for each. After `scripts/test`, whose
+/// options these are, there is nothing to compile.
+fn build() -> HashMap<String, String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--examples"]);
+    cargo.arg("--message-format=json-render-diagnostics");
     cargo.args(["--workspace", "--exclude", "fnlock-benches"]);
     cargo.args(cfg!(feature = "tls").then_some("--all-features"));
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
@@ -21,33 +23,44 @@ fn build() {
             cargo.env_remove(name);
         }
     }
-    assert!(cargo.status().unwrap().success());
+    let output = cargo.stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success());
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    messages
+        .filter_map(|message| {
+            let message: serde_json::Value = message.unwrap();
+            let name = message["target"]["name"].as_str()?;
+            Some((name.to_owned(), message["executable"].as_str()?.to_owned()))
+        })
+        .collect()
 }
 
-struct Example(Role);
+struct Example {
+    role: Role,
+    path: &'static str,
+}
 
 impl Example {
     fn new(name: &str) -> Self {
-        static BUILD: Once = Once::new();
-        let role = Role::new("example", |_| {
-            let mut path: PathBuf = std::env::current_exe().unwrap();
-            path.pop();
-            path.set_file_name("examples");
-            panic!("{}", Command::new(path.join(name)).exec());
+        static PATHS: LazyLock<HashMap<String, String>> = LazyLock::new(build);
+        let role = Role::new("example", |args| {
+            panic!("{}", Command::new(&args[0]).exec());
         });
-        BUILD.call_once(build);
-        Self(role)
+        let path = &PATHS[name];
+        Self { role, path }
     }
 
     fn start_on(&self, server: &Server) -> Worker {
-        let copy = self.0.spawn_with_env(&[], &[("REDIS_URL", &server.url())]);
+        let copy = self
+            .role
+            .spawn_with_env(&[self.path], &[("REDIS_URL", &server.url())]);
         copy.expect("Using the Redis at REDIS_URL.");
         copy
     }
 
     /// The output of a run in memory, and of one on `server`.
     fn outputs(&self, server: &Server) -> [Vec<String>; 2] {
-        let in_memory = self.0.spawn(&[]);
+        let in_memory = self.role.spawn(&[self.path]);
         assert!(in_memory.line().contains("using Locks::memory()"));
         let outputs = [self.start_on(server), in_memory].map(Worker::finish);
         assert!(server.info("cmdstat_set").is_some(), "it never used Redis");
