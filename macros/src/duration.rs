@@ -18,7 +18,7 @@ pub fn parse(setting: &Setting) -> Result<Option<Duration>> {
             )));
         }
     };
-    let duration = read(&text, name == "wait").map_err(|problem| {
+    let duration = fnlock_duration::parse(&name.to_string(), &text).map_err(|problem| {
         setting.error(format!(
             "{text:?} is not a duration for `{name}`: {problem}; write one such as \"250ms\", \
              \"1.5s\" or \"1h30m\""
@@ -34,26 +34,4 @@ pub fn parse(setting: &Setting) -> Result<Option<Duration>> {
         return Err(setting.error(format!("`{name}` must be at least \"{minimum:?}\"")));
     }
     Ok(Some(duration))
-}
-
-fn read(text: &str, may_be_forever: bool) -> std::result::Result<Duration, &'static str> {
-    let text = text.trim();
-    if text.eq_ignore_ascii_case("forever") {
-        return may_be_forever
-            .then_some(Duration::MAX)
-            .ok_or("only `wait` can be forever");
-    }
-    // humantime reads "5M" as five months, which is rarely what a lock's author meant.
-    if text
-        .split(|c: char| !c.is_alphabetic())
-        .any(|unit| unit == "M")
-    {
-        return Err("`M` could be minutes (`m`) or months (`months`)");
-    }
-    humantime::parse_duration(text).map_err(|error| match error {
-        humantime::DurationError::UnknownUnit { unit, .. } if unit.is_empty() => "it has no unit",
-        humantime::DurationError::UnknownUnit { .. } => "the unit is unknown",
-        humantime::DurationError::NumberOverflow => "it is too long or too precise",
-        _ => "expected a number and a unit",
-    })
 }

@@ -1,18 +1,26 @@
 //! The settings of a `Locks`, from code and from the URL.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr};
+use redis::{AsyncConnectionConfig, Client};
 
 use crate::engine::Engine;
 use crate::locks::Inner;
 use crate::store::Op;
 use crate::store::memory::MemoryStore;
-use crate::store::redis::url::{self, RedisUrl};
+use crate::store::redis::dial::Address;
+use crate::store::redis::discovery::Discovery;
 use crate::store::redis::{Dialer, RedisStore, Settings};
-use crate::{Error, Locks, observe};
+use crate::target::{self, Target};
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+use crate::url::Topology;
+use crate::url::{self, Endpoint, Options, TlsOptions};
+use crate::{Error, Locks, duration, observe};
+
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The settings of a [`Locks`].
 ///
@@ -25,13 +33,15 @@ use crate::{Error, Locks, observe};
 /// | `rediss://…`, `rediss-sentinel://…`, `rediss-cluster://…` | the same with TLS |
 /// | `memory://` | this process only |
 ///
-/// `prefix`, `timeout`, `restart_grace`, `replicas` and `allow_eviction` can also be given in the
-/// URL's query, as in `?restart_grace=5s`. A call to the builder overrides the URL.
+/// `prefix`, `timeout`, `restart_grace`, `replicas`, `allow_eviction` and the `tls_` options can
+/// also be given in the URL's query, as in `?restart_grace=5s`. A call to the builder overrides the
+/// URL. Another library's option is followed or refused if it says where or how to connect, and
+/// otherwise only logged.
 #[must_use]
 pub struct Builder {
     /// `None` for memory.
-    redis: Result<Option<RedisUrl>, Error>,
-    config: AsyncConnectionConfig,
+    endpoint: Result<Option<Endpoint>, Error>,
+    config: Option<AsyncConnectionConfig>,
     prefix: String,
     timeout: Duration,
     restart_grace: Duration,
@@ -41,58 +51,33 @@ pub struct Builder {
 }
 
 impl Builder {
-    fn with_defaults(redis: Result<Option<RedisUrl>, Error>) -> Self {
+    fn with(endpoint: Result<Option<Endpoint>, Error>, options: Options) -> Self {
         Self {
-            redis,
-            config: AsyncConnectionConfig::new(),
-            prefix: String::new(),
-            timeout: Duration::from_millis(2500),
-            restart_grace: Duration::from_secs(2),
-            replicas: None,
-            allow_eviction: false,
+            endpoint,
+            config: None,
+            prefix: options.prefix.unwrap_or_default(),
+            timeout: options.timeout.unwrap_or(Duration::from_millis(2500)),
+            restart_grace: options.restart_grace.unwrap_or(Duration::from_secs(2)),
+            replicas: options.replicas,
+            allow_eviction: options.allow_eviction.unwrap_or(false),
             max_result_size: 1 << 20,
         }
     }
 
     pub(crate) fn new(url: &str) -> Self {
-        let from_url = url::parse(url).and_then(|parsed| {
-            let builder = Self::with_defaults(Ok(parsed.redis));
-            parsed
-                .options
-                .iter()
-                .try_fold(builder, |builder, (name, value)| {
-                    builder.option(name, value, parsed.query_is_secret)
-                })
-        });
-        from_url.unwrap_or_else(|error| Self::with_defaults(Err(error)))
+        match url::parse(url) {
+            Ok(parsed) => {
+                for name in &parsed.ignored {
+                    observe::unknown_option(name.as_deref());
+                }
+                Self::with(Ok(parsed.endpoint), parsed.options)
+            }
+            Err(error) => Self::with(Err(error), Options::default()),
+        }
     }
 
     pub(crate) fn memory() -> Locks {
-        Self::with_defaults(Ok(None)).start(None)
-    }
-
-    fn option(self, name: &str, value: &str, secret: bool) -> Result<Self, Error> {
-        let bad = |wanted| Error::config(format!("`{name}` in the Redis URL must be {wanted}"));
-        let duration =
-            || humantime::parse_duration(value).map_err(|_| bad("a duration, such as 2s"));
-        Ok(match name {
-            "prefix" => self.prefix(value),
-            "timeout" => self.timeout(duration()?),
-            "restart_grace" => self.restart_grace(duration()?),
-            "replicas" => self.replicas(value.trim().parse().map_err(|_| bad("a whole number"))?),
-            "allow_eviction" => {
-                self.allow_eviction(match value.trim().to_ascii_lowercase().as_str() {
-                    "" | "true" | "1" | "yes" => true,
-                    "false" | "0" | "no" => false,
-                    _ => return Err(bad("true or false")),
-                })
-            }
-            // The URL may be shared with other programs that do read it.
-            _ => {
-                observe::unknown_option((!secret).then_some(name));
-                self
-            }
-        })
+        Self::with(Ok(None), Options::default()).start(None)
     }
 
     /// Text to put before every key. Default: none.
@@ -102,7 +87,7 @@ impl Builder {
     }
 
     /// How long a call tries before it gives `Unavailable`, unless its `wait` is longer. One
-    /// attempt gets a third of this, and replicas a fifth. From 100 ms to an hour; default: 2.5 s.
+    /// attempt gets a third of this, and replicas a fifth. At least 100 ms; default: 2.5 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -135,29 +120,59 @@ impl Builder {
         self
     }
 
-    /// Connects to the URL's hosts with this client's credentials, database and TLS settings, such
-    /// as a private CA or a client certificate. To use the client's address too, start from
-    /// `Builder::from(client)`.
+    /// Trusts the certificates in this PEM file, and not the system's. A server that shows one of
+    /// them as its own, such as a self-signed one, is accepted whatever host it names.
+    pub fn tls_ca_file(self, path: impl Into<PathBuf>) -> Self {
+        self.tls(|tls| tls.ca_file = Some(path.into()))
+    }
+
+    /// Shows the server the client certificate in this PEM file, which may hold its chain and its
+    /// key too.
+    pub fn tls_cert_file(self, path: impl Into<PathBuf>) -> Self {
+        self.tls(|tls| tls.cert_file = Some(path.into()))
+    }
+
+    /// The PEM file with the client certificate's private key. Default: the certificate's file.
+    pub fn tls_key_file(self, path: impl Into<PathBuf>) -> Self {
+        self.tls(|tls| tls.key_file = Some(path.into()))
+    }
+
+    /// The name that every node's certificate must have. Default: a host of the URL, or the node's
+    /// own address.
+    pub fn tls_server_name(self, name: impl Into<String>) -> Self {
+        self.tls(|tls| tls.server_name = Some(name.into()))
+    }
+
+    /// Accepts any certificate, so that anyone on the network can pose as the server and read the
+    /// password. For a self-signed certificate, prefer [`tls_ca_file`](Self::tls_ca_file).
+    pub fn tls_insecure_skip_verify(self, skip: bool) -> Self {
+        self.tls(|tls| tls.skip_verify = skip)
+    }
+
+    fn tls(mut self, change: impl FnOnce(&mut TlsOptions)) -> Self {
+        if let Ok(Some(endpoint)) = &mut self.endpoint {
+            change(&mut endpoint.tls);
+        }
+        self
+    }
+
+    /// Connects to the URL's hosts with this client's credentials, database and TLS settings. To
+    /// use the client's address too, start from `Builder::from(client)`.
     pub fn client(mut self, client: Client) -> Self {
-        if let Ok(Some(redis)) = &mut self.redis {
-            let theirs = client.get_connection_info();
-            let is_tls =
-                |address: &ConnectionAddr| matches!(address, ConnectionAddr::TcpTls { .. });
-            if is_tls(redis.template.addr()) && !is_tls(theirs.addr()) {
-                self.redis = Err(Error::config(
-                    "the URL asks for TLS, but the client given has none; open it with a `rediss://` URL",
-                ));
-            } else {
-                redis.template = theirs.clone();
-            }
+        if let Ok(Some(endpoint)) = &mut self.endpoint
+            && let Err(error) = target::adopt_client(endpoint, client.get_connection_info())
+        {
+            self.endpoint = Err(error);
         }
         self
     }
 
     /// Settings for each connection, such as a provider of rotating credentials or a DNS resolver.
     /// Its time limits are not used; see [`timeout`](Self::timeout).
+    ///
+    /// The `redis` crate then opens the connections, and a certificate must name its node's address.
     pub fn connection_config(mut self, config: AsyncConnectionConfig) -> Self {
-        self.config = config;
+        self.config = Some(config);
         self
     }
 
@@ -165,15 +180,14 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// `Config` for a bad URL or setting.
+    /// `Config` for a bad URL, setting or TLS file.
     pub fn build(mut self) -> Result<Locks, Error> {
-        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.timeout) {
-            return Err(Error::config(
-                "`timeout` must be between 100 ms and an hour",
-            ));
-        }
-        let redis = std::mem::replace(&mut self.redis, Ok(None))?;
-        let locks = self.start(redis);
+        duration::check("timeout", self.timeout, SHORTEST_TIMEOUT)?;
+        duration::check("restart_grace", self.restart_grace, Duration::ZERO)?;
+        let target = std::mem::replace(&mut self.endpoint, Ok(None))?
+            .map(|endpoint| Target::new(endpoint, self.config.take()))
+            .transpose()?;
+        let locks = self.start(target);
         locks.engine().check()?;
         Ok(locks)
     }
@@ -201,20 +215,16 @@ impl Builder {
         pollster::block_on(self.connect())
     }
 
-    fn start(self, redis: Option<RedisUrl>) -> Locks {
+    fn start(self, target: Option<Target>) -> Locks {
         let mut memory = None;
-        let engine = if let Some(RedisUrl {
-            template,
-            discovery,
-        }) = redis
-        {
+        let engine = if let Some(target) = target {
             let settings = Settings {
+                discovery: discovery(&target.endpoint),
                 dialer: Dialer {
-                    template,
-                    config: self.config,
+                    template: target.endpoint.info,
+                    config: target.config,
                     limit: self.timeout / 3,
                 },
-                discovery,
                 prefix: self.prefix.clone(),
                 restart_grace: self.restart_grace,
                 replicas: self.replicas,
@@ -239,10 +249,40 @@ impl Builder {
     }
 }
 
+fn discovery(endpoint: &Endpoint) -> Discovery {
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    let addresses = |hosts: &[(String, u16)]| {
+        let hosts = hosts.iter().cloned();
+        hosts.map(|(host, port)| Address { host, port }).collect()
+    };
+    match &endpoint.topology {
+        #[cfg(feature = "sentinel")]
+        Topology::Sentinel {
+            sentinels,
+            master,
+            credentials,
+        } => Discovery::Sentinel(crate::store::redis::sentinel::Sentinels {
+            addresses: addresses(sentinels),
+            master: master.clone(),
+            credentials: credentials.clone(),
+            epoch: 0,
+            successors: Default::default(),
+            peers: Vec::new(),
+        }),
+        #[cfg(feature = "cluster")]
+        Topology::Cluster { seeds } => {
+            Discovery::Cluster(crate::store::redis::cluster::Cluster::new(addresses(seeds)))
+        }
+        // The parser refuses a topology whose feature is off.
+        _ => Discovery::Fixed(Address::of(&endpoint.info)),
+    }
+}
+
 /// Connects where and how the client does.
 impl From<Client> for Builder {
     fn from(client: Client) -> Self {
-        Self::with_defaults(Ok(Some(client.get_connection_info().clone().into())))
+        let endpoint = client.get_connection_info().clone().into();
+        Self::with(Ok(Some(endpoint)), Options::default())
     }
 }
 

@@ -36,6 +36,7 @@ pub mod __private;
 mod builder;
 mod clock;
 mod current;
+mod duration;
 mod engine;
 mod error;
 mod idempotent;
@@ -47,6 +48,10 @@ mod operator;
 mod simulator;
 mod store;
 mod sync;
+mod target;
+#[cfg(feature = "tls")]
+mod tls;
+mod url;
 #[cfg(any(feature = "axum", feature = "actix-web"))]
 mod web;
 

@@ -16,4 +16,5 @@ pub use self::request::{idempotent, lock, lock_all};
 pub use self::returns::{
     Actix, Axum, Returned, either, on_replay, or_else, or_error, or_response, replay, settle,
 };
+pub use crate::duration::parse_duration;
 pub use crate::idempotent::Replay;

@@ -48,6 +48,11 @@ async fn passwords_users_databases_and_unix_sockets_work() {
         (format!("redis://:p%40ss%3Aw%2Frd%23@{address}"), 0),
         (format!("redis://default:p%40ss%3Aw%2Frd%23@{address}/3"), 3),
         (format!("redis://app:secret@{address}/15"), 15),
+        (
+            format!("redis://{address}/4?db=4&username=app&password=secret"),
+            4,
+        ),
+        (format!("unix://app:secret@{socket}?db=1"), 1),
         (format!("unix://{socket}?user=app&pass=secret"), 0),
         (
             format!("redis+unix://{socket}?db=2&user=app&pass=secret"),
@@ -92,6 +97,16 @@ async fn urls_work_as_people_type_them() {
     );
 }
 
+#[tokio::test]
+async fn a_url_that_asks_for_tls_in_its_query_never_connects_in_plain_text() {
+    let server = Server::start();
+    for option in ["ssl=true", "tls=1"] {
+        let builder = Locks::builder(format!("{}&{option}", server.url()));
+        let outcome = builder.timeout(Duration::from_millis(300)).connect().await;
+        assert!(outcome.is_err(), "{option}");
+    }
+}
+
 #[test]
 fn a_bad_url_is_a_config_error_that_names_the_fault() {
     for (url, named) in [
@@ -102,6 +117,9 @@ fn a_bad_url_is_a_config_error_that_names_the_fault() {
         ("redis://127.0.0.1:1?timeout=soon", "timeout"),
         ("redis://127.0.0.1:1?restart_grace=-1s", "restart_grace"),
         ("redis://127.0.0.1:1?replicas=many", "replicas"),
+        ("redis://127.0.0.1:1?db=3", "`/3`"),
+        ("redis://127.0.0.1:1?restart_grace=5M", "minutes"),
+        ("redis://127.0.0.1:1?restart-grace=5s", "`restart_grace`"),
     ] {
         let error = fails_with(Locks::builder(url).build(), ErrorKind::Config);
         assert!(error.to_string().contains(named), "{url:?}: {error}");

@@ -21,7 +21,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn new(seeds: Vec<Address>) -> Self {
+    pub(crate) fn new(seeds: Vec<Address>) -> Self {
         Self {
             seeds,
             members: Vec::new(),

@@ -13,13 +13,13 @@ use crate::Error;
 /// Where a node is, as the user or the topology named it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
-    pub(super) host: String,
-    pub(super) port: u16,
+    pub(crate) host: String,
+    pub(crate) port: u16,
 }
 
 impl Address {
     /// For a unix socket, the host is the path.
-    pub(super) fn of(info: &ConnectionInfo) -> Self {
+    pub(crate) fn of(info: &ConnectionInfo) -> Self {
         match info.addr() {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => Self {
                 host: host.clone(),

@@ -6,13 +6,14 @@ use super::dial::{Address, Dialer};
 #[cfg(feature = "sentinel")]
 use super::sentinel::Sentinels;
 use crate::Error;
+use crate::url::feature_needed;
 
 /// Each primary with the last slot of a range that it serves, in order of slot.
 pub(super) type Shards = Vec<(u16, Address)>;
 
 /// The replicas that might take over, as the Sentinels count them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Successors {
+pub(crate) struct Successors {
     /// Sentinels never forget a dead one.
     pub(super) known: u32,
     pub(super) live: u32,
@@ -25,12 +26,6 @@ pub(crate) enum Discovery {
     Sentinel(Sentinels),
     #[cfg(feature = "cluster")]
     Cluster(Cluster),
-}
-
-pub(super) fn feature_needed(feature: &str) -> Error {
-    Error::config(format!(
-        "this Redis deployment needs fnlock's `{feature}` feature; turn it on in Cargo.toml"
-    ))
 }
 
 impl Discovery {

@@ -5,10 +5,10 @@
 
 mod batch;
 #[cfg(feature = "cluster")]
-mod cluster;
+pub(crate) mod cluster;
 mod contended;
-mod dial;
-mod discovery;
+pub(crate) mod dial;
+pub(crate) mod discovery;
 mod facts;
 mod failure;
 mod job;
@@ -20,8 +20,7 @@ mod roll_call;
 mod router;
 mod script;
 #[cfg(feature = "sentinel")]
-mod sentinel;
-pub(crate) mod url;
+pub(crate) mod sentinel;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -18,14 +18,14 @@ const STRAGGLERS: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Sentinels {
-    pub(super) addresses: Vec<Address>,
-    pub(super) master: String,
-    pub(super) credentials: RedisConnectionInfo,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) master: String,
+    pub(crate) credentials: RedisConnectionInfo,
     /// Rises with each failover.
-    pub(super) epoch: u64,
-    pub(super) successors: Successors,
+    pub(crate) epoch: u64,
+    pub(crate) successors: Successors,
     /// The live Sentinels that those of the URL know. Any of them may lead a failover.
-    pub(super) peers: Vec<Address>,
+    pub(crate) peers: Vec<Address>,
 }
 
 /// What one Sentinel says. Of several reports, the greatest is the most recent.
