@@ -15,14 +15,34 @@ pub struct Certificates {
 impl Certificates {
     /// Makes the keys and certificates.
     pub fn generate() -> Self {
+        Self::naming(&["localhost", "127.0.0.1"])
+    }
+
+    /// Makes them for these hosts only.
+    pub fn naming(hosts: &[&str]) -> Self {
         let folder = Scratch::new();
-        write_certificates(&folder).expect("certificates can be made");
+        write_certificates(&folder, hosts).expect("certificates can be made");
         Self { folder }
+    }
+
+    /// The server shows the authority's own certificate, which names no host.
+    pub fn self_signed() -> Self {
+        let certificates = Self::generate();
+        for (from, to) in [("ca.crt", "server.crt"), ("ca.key", "server.key")] {
+            std::fs::copy(certificates.file(from), certificates.file(to))
+                .expect("the file was written");
+        }
+        certificates
     }
 
     /// The authority's certificate, as a PEM file.
     pub fn authority_file(&self) -> PathBuf {
-        self.folder.path().join("ca.crt")
+        self.file("ca.crt")
+    }
+
+    /// The client's certificate and its key, as PEM files.
+    pub fn client_files(&self) -> [PathBuf; 2] {
+        ["client.crt", "client.key"].map(|name| self.file(name))
     }
 
     /// A client for `url` that trusts the authority and shows a client certificate.
@@ -48,21 +68,24 @@ impl Certificates {
     }
 
     pub(crate) fn server_config(&self) -> String {
-        let file = |name| self.folder.path().join(name);
         format!(
             "tls-ca-cert-file {:?}\ntls-cert-file {:?}\ntls-key-file {:?}\ntls-replication yes\ntls-cluster yes",
             self.authority_file(),
-            file("server.crt"),
-            file("server.key"),
+            self.file("server.crt"),
+            self.file("server.key"),
         )
     }
 
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
     fn read(&self, name: &str) -> Vec<u8> {
-        std::fs::read(self.folder.path().join(name)).expect("the file was written")
+        std::fs::read(self.file(name)).expect("the file was written")
     }
 }
 
-fn write_certificates(folder: &Scratch) -> Result<(), rcgen::Error> {
+fn write_certificates(folder: &Scratch, hosts: &[&str]) -> Result<(), rcgen::Error> {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params
@@ -70,10 +93,12 @@ fn write_certificates(folder: &Scratch) -> Result<(), rcgen::Error> {
         .push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     folder.write("ca.crt", &authority.pem());
+    folder.write("ca.key", &authority.key().serialize_pem());
+    let hosts: Vec<String> = hosts.iter().map(|&host| host.into()).collect();
 
     for name in ["server", "client"] {
         let key = KeyPair::generate()?;
-        let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+        let mut params = CertificateParams::new(hosts.clone())?;
         params.distinguished_name.push(DnType::CommonName, name);
         folder.write(
             &format!("{name}.crt"),
