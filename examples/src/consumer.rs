@@ -79,9 +79,9 @@ pub async fn deliver(
         Err(Failure::Permanent(reason)) => Verdict::SetAside(reason),
         Err(Failure::Lock(error)) => match error.kind() {
             _ if error.is_retryable() => Verdict::Retry(error.to_string()),
-            ErrorKind::Duplicate => Verdict::Acknowledge(Handled::Replayed),
+            ErrorKind::Duplicate | ErrorKind::Unreadable => Verdict::Acknowledge(Handled::Replayed),
             // Our setup is at fault, not the event: going on would set every event aside.
-            ErrorKind::Config => return Err(error),
+            ErrorKind::Config | ErrorKind::OtherHandler => return Err(error),
             _ => Verdict::SetAside(error.to_string()),
         },
     })

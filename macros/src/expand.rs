@@ -1,15 +1,18 @@
 //! Writes the function again, with its body inside a call to the runtime.
 //!
-//! The expansion's own variables have `mixed_site` hygiene, so user code cannot name them.
+//! The expansion's own variables have `mixed_site` hygiene, so user code cannot name them. It has
+//! no `#[allow]`, which a user's `#[forbid]` would make an error.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Type};
+use syn::{Error, Expr, GenericParam, Signature, Type};
 
 use crate::function::{Function, Response, Shape, braced};
-use crate::plan::{Argument, Keys, Plan};
-use crate::template::Template;
+use crate::generics;
+use crate::in_place::InPlace;
+use crate::plan::{Argument, Keys, Plan, Record};
+use crate::template::{Template, Value};
 
 /// `quote!` with the expansion's hygiene, optionally reporting errors at the user's `$span`.
 macro_rules! code {
@@ -28,70 +31,104 @@ macro_rules! code {
 // After:
 //     async fn pay(id: u64) -> Result<T, E> {
 //         let request = { .. };
-//         let outcome = match request {
-//             Ok(request) => request.run_with(move |_| async move { .. body .. }, failed).await,
-//             Err(error) => Err(error),
+//         let mut call = start_lock(request).await;
+//         let value = match call.running() {
+//             Some(running) => running.drive(pin!(async move { .. body .. })).await,
+//             None => None,
 //         };
+//         let outcome = call.finish(value, failed).await;
 //         outcome.unwrap_or_else(FromLockError::from_lock_error)
 //     }
 pub fn guarded(plan: &Plan, function: &Function) -> TokenStream {
     let private = private(plan);
-    let output = &function.output;
+    let (output, is_async) = (&function.output, function.is_async());
+    let wait = |future: TokenStream| match is_async {
+        true => code!(#future.await),
+        false => code!(#private::block_on(#future)),
+    };
     let request = request(plan, function);
-    let body = body(plan, function);
     let or_else = plan.or_else.as_ref().map(|or_else| {
         code!(at or_else.span()=> let __or_else = #private::or_else::<#output, _>(#or_else);)
     });
 
-    let (last_argument, on_replay, settle) = match &plan.record {
-        // `impl Trait` and `!` show the caller no `Err`, and may have no type yet to look at.
-        None if matches!(output, Type::Verbatim(_)) => (code!(|_| false), None, None),
-        None => (
-            code!(|__value| #private::Returned(__value).failed()),
-            None,
-            None,
-        ),
+    let (start, closures, outcome) = match &plan.record {
+        None => {
+            let failed = match output {
+                // `impl Trait` and `!` show the caller no `Err`, and may have no type yet to look at.
+                Type::Verbatim(_) => code!(|_| false),
+                _ => code!(|__value| #private::Returned(__value).failed()),
+            };
+            let outcome = wait(code!(__call.finish(__value, #failed)));
+            (code!(start_lock), None, outcome)
+        }
         Some(record) => {
             let replay = match record.replay {
                 true => code!(at function.output_span=> #private::replay()),
                 false => code!(#private::Replay::off()),
             };
-            let on_replay = match &record.on_replay {
-                Some(on_replay) => quote!(#on_replay),
-                None => code!(::core::convert::identity),
-            };
+            let outcome = wait(code!(__call.finish(__value, #replay, __final_errors)));
             (
-                replay,
-                Some(code!(let __on_replay = #private::on_replay::<#output, _>(#on_replay);)),
-                Some(code!(let __outcome = #private::settle(__outcome, __on_replay);)),
+                code!(start_record),
+                Some(record_closures(plan, record, function)),
+                code!(#private::settle(#outcome, __on_replay)),
             )
         }
     };
-    let run = match function.is_async() {
-        true => code!(__request.run_with(#body, #last_argument).await),
-        false => code!(__request.run_with_blocking(#body, #last_argument)),
+    let start = wait(code!(#private::#start(__request, #is_async)));
+    let running = match plan.has_optional_key() {
+        true => code!(maybe_running),
+        false => code!(running),
+    };
+    let lease = plan.lease.as_ref();
+    let lease = lease.map(|name| code!(let #name = __running.lease();));
+    let records_errors = (plan.record.as_ref()).is_some_and(|record| record.record_err.is_some());
+    let in_place = InPlace::of(function, records_errors);
+    let (signature, run) = match &in_place {
+        Some(in_place) => (&in_place.signature, run_in_place(plan, function, in_place)),
+        None => (&function.signature, run(plan, function)),
     };
     let answer = answer(plan, function);
 
     let statements = code! {
         let __request = #request;
         #or_else
-        #on_replay
-        let __outcome = match __request {
-            #private::Ok(__request) => #run,
-            #private::Err(__error) => #private::Err(__error),
+        #closures
+        let mut __call = #start;
+        let __value = match __call.#running() {
+            #private::Some(__running) => {
+                #lease
+                let __running = #private::maybe(__running);
+                #run
+            }
+            #private::None => #private::None,
         };
-        #settle
+        let __outcome = #outcome;
         #answer
     };
-    with_statements(function, &statements)
+    with_statements(function, signature, &statements)
+}
+
+fn record_closures(plan: &Plan, record: &Record, function: &Function) -> TokenStream {
+    let (private, output) = (private(plan), &function.output);
+    let on_replay = match &record.on_replay {
+        Some(on_replay) => quote!(#on_replay),
+        None => code!(#private::identity),
+    };
+    let final_errors = match &record.record_err {
+        Some(is_final) => code!(at is_final.span()=> #private::record_err::<#output, _>(#is_final)),
+        None => code!(#private::FinalErrors::none()),
+    };
+    code! {
+        let __on_replay = #private::on_replay::<#output, _>(#on_replay);
+        let __final_errors = #final_errors;
+    }
 }
 
 /// The error, beside the function as it was, so that its callers and its body report nothing more.
 pub fn rejected(error: Error, lease: Option<Ident>, function: &Function) -> TokenStream {
     let body = &function.body;
     let lease = lease.map(|name| code!(let #name: ::fnlock::Lease = ::core::unreachable!();));
-    let function = with_statements(function, &code!(#lease #body));
+    let function = with_statements(function, &function.signature, &code!(#lease #body));
     let error = error.into_compile_error();
     quote!(#error #[allow(unused)] #function)
 }
@@ -101,10 +138,13 @@ fn private(plan: &Plan) -> TokenStream {
     code!(#runtime::__private)
 }
 
-fn with_statements(function: &Function, statements: &TokenStream) -> TokenStream {
+fn with_statements(
+    function: &Function,
+    signature: &Signature,
+    statements: &TokenStream,
+) -> TokenStream {
     let Function {
         head,
-        signature,
         inner_attributes,
         ..
     } = function;
@@ -153,33 +193,35 @@ fn request(plan: &Plan, function: &Function) -> TokenStream {
         };
         let argument = match argument {
             Argument::None => quote!(),
-            Argument::Finish => code!(#runtime::OnLost::Finish),
+            Argument::OnLost(variant) => {
+                let variant = Ident::new(variant, Span::mixed_site());
+                code!(#runtime::OnLost::#variant)
+            }
             Argument::Fixed(duration) => {
                 let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
                 code!(#private::Duration::new(#seconds, #nanos))
             }
             Argument::Duration(value) => bind(code!(: #private::Duration), quote!(#value)),
-            Argument::Permits(value) => bind(code!(: u32), quote!(#value)),
+            Argument::Permits(value) => bind(code!(: #private::u32), quote!(#value)),
             Argument::Name(value) => bind(quote!(), quote!(#value)),
             Argument::Fingerprint(value) => bind(quote!(), borrowed(value)),
         };
         calls.extend(code!(at method.span()=> .#method(#argument)));
     }
-    if plan.record.as_ref().is_some_and(|record| !record.named) {
-        calls.extend(code!(.name(#private::function_path(|| ()))));
-    }
 
     let start = match &plan.keys {
         Keys::Templates(templates) => {
+            if let (Some(record), [template]) = (&plan.record, &templates[..]) {
+                let request = record_request(plan, record, template, function, &locks, &calls);
+                return code!({ #bindings #request });
+            }
             let sources: Vec<_> = templates.iter().map(|t| t.source.as_str()).collect();
             let label = sources.join(", ");
             let keys = templates.iter().map(|Template { texts, values, .. }| {
+                let values = values.iter().map(|value| &value.reference);
                 code!(#private::Key(&[#(#texts),*], &[#(#values),*]))
             });
-            match plan.record {
-                Some(_) => code!(#private::idempotent(#locks, #label, &#(#keys)*)),
-                None => code!(#private::lock(#locks, #label, &[#(#keys),*])),
-            }
+            code!(#private::lock(#locks, #label, &[#(#keys),*]))
         }
         Keys::Computed(keys) => {
             let label = format!("keys of {}", function.signature.ident);
@@ -200,6 +242,88 @@ fn request(plan: &Plan, function: &Function) -> TokenStream {
     })
 }
 
+// Before:
+//     key = "pay:<account>:<id?>"
+//
+// After:
+//     static SITE: Site = Site::new(.., "pay:<>:<>", None);
+//     submit!(&SITE);
+//     match (Some(&account), present(&id)) {
+//         (Some(value0), Some(value1)) => match idempotent(None, .., &Key(.., &[value0, value1])) {
+//             Ok(request) => Ok(Some(made_by(request, &SITE, || (), &[]))),
+//             Err(error) => Err(error),
+//         },
+//         _ => Ok(None),
+//     }
+fn record_request(
+    plan: &Plan,
+    record: &Record,
+    template: &Template,
+    function: &Function,
+    locks: &TokenStream,
+    calls: &TokenStream,
+) -> TokenStream {
+    let private = private(plan);
+    let Template {
+        source,
+        texts,
+        values,
+    } = template;
+    let shape = texts.join("<>");
+    let name = match &record.name {
+        Some(name) => code!(#private::Some(#name)),
+        None => code!(#private::None),
+    };
+    let selectors = generics::selectors(&function.signature).filter_map(|param| match param {
+        GenericParam::Type(syn::TypeParam { ident, .. }) => {
+            Some(code!(&#private::type_name::<#ident>()))
+        }
+        GenericParam::Const(syn::ConstParam { ident, .. }) => Some(code!(&#ident)),
+        GenericParam::Lifetime(_) => None,
+    });
+    let selectors: Vec<_> = selectors.collect();
+    let start = |values: &[TokenStream]| {
+        code! {
+            match #private::idempotent(#locks, #source, &#private::Key(&[#(#texts),*], &[#(#values),*])) {
+                #private::Ok(__request) => #private::Ok(#private::Some(
+                    #private::made_by(__request, &__FNLOCK_SITE, || (), &[#(#selectors),*]) #calls
+                )),
+                #private::Err(__error) => #private::Err(__error),
+            }
+        }
+    };
+    let request = if template.is_optional() {
+        let variable = |position| Ident::new(&format!("__value{position}"), Span::mixed_site());
+        let variables: Vec<_> = (0..values.len())
+            .map(variable)
+            .map(|it| quote!(#it))
+            .collect();
+        let options = values.iter().map(
+            |Value {
+                 reference,
+                 is_optional,
+             }| match is_optional {
+                true => code!(at reference.span()=> #private::present(#reference)),
+                false => code!(#private::Some(#reference)),
+            },
+        );
+        let start = start(&variables);
+        code!(match (#(#options,)*) {
+            (#(#private::Some(#variables),)*) => #start,
+            _ => #private::Ok(#private::None),
+        })
+    } else {
+        let references = values.iter().map(|value| value.reference.clone());
+        start(&references.collect::<Vec<_>>())
+    };
+    code!({
+        static __FNLOCK_SITE: #private::Site =
+            #private::Site::new(|| #private::type_name_of_val(&|| ()), #shape, #name);
+        #private::submit!(&__FNLOCK_SITE);
+        #request
+    })
+}
+
 /// `(a, b)` becomes `&(&a, &b)`, which serializes alike and leaves both for the body.
 fn borrowed(value: &Expr) -> TokenStream {
     match value {
@@ -215,46 +339,71 @@ fn borrowed(value: &Expr) -> TokenStream {
 //     async fn f(a: A, b: B) -> R { body }
 //
 // After:
-//     move |_| async move {
-//         if let Some(value) = None::<R> { return value; }   // tells `?` and `return` the type
-//         let _ = &b;                                        // moves each argument in, used or not;
-//         let _ = &a;                                        // they drop in this order, as before
+//     running.drive(pin!(async move {
+//         let _ = &b;                        // moves each argument in, used or not;
+//         let _ = &a;                        // they drop in this order, as before
+//         if let Some(value) = None::<R> {   // tells `?` and `return` the type
+//             return value;
+//         }
 //         let value: R = { body };
 //         value
-//     }
-fn body(plan: &Plan, function: &Function) -> TokenStream {
+//     })).await
+fn run(plan: &Plan, function: &Function) -> TokenStream {
     let private = private(plan);
-    let Function { body, output, .. } = function;
-    let lease = plan
-        .lease
-        .as_ref()
-        .map(|name| code!(let #name = __lease.clone();));
+    let output = &function.output;
+    let body = never_diverging(plan, function, &function.body);
     let captures = function.parameters.owned().rev().map(|binding| {
         let (name, conditions) = (&binding.name, &binding.conditions);
-        let underscored = name.to_string().starts_with('_');
-        let allow = underscored.then(|| code!(#[allow(clippy::used_underscore_binding)]));
-        code!(#(#conditions)* #allow let _ = &#name;)
+        match name.to_string().starts_with('_') {
+            true => code!(#(#conditions)* { *#private::capture(&#name) = (); }),
+            false => code!(#(#conditions)* let _ = &#name;),
+        }
     });
     let statements = code! {
         #(#captures)*
-        #[allow(clippy::diverging_sub_expression)]
+        if let #private::Some(__value) = #private::None::<#output> {
+            return __value;
+        }
         let __value: #output = #body;
-        #[allow(unreachable_code)]
         __value
     };
-    if function.is_async() {
-        code!(move |__lease| {
-            #lease
-            async move {
-                if let #private::Some(__value) = #private::None::<#output> {
-                    return __value;
-                }
-                #statements
-            }
-        })
-    } else {
-        code!(move |__lease| -> #output { #lease #statements })
+    match function.is_async() {
+        true => code!(__running.drive(#private::pin!(async move { #statements })).await),
+        false => code!(__running.call(move || -> #output { #statements })),
     }
+}
+
+fn run_in_place(plan: &Plan, function: &Function, in_place: &InPlace) -> TokenStream {
+    let (private, output) = (private(plan), &function.output);
+    let label = &in_place.label;
+    let body = never_diverging(plan, function, &in_place.body);
+    let moves = function.parameters.owned().map(|binding| {
+        let (name, mutability, conditions) =
+            (&binding.name, binding.mutability, &binding.conditions);
+        code!(#(#conditions)* let #mutability #name = #name;)
+    });
+    code! {
+        match __running.enter() {
+            #private::Some(__entered) => {
+                let __value: #output = #label: {
+                    #(#moves)*
+                    #body
+                };
+                __entered.leave();
+                #private::Some(__value)
+            }
+            #private::None => #private::None,
+        }
+    }
+}
+
+/// Keeps the code after a body such as `{ todo!() }` from being reported as unreachable.
+fn never_diverging(plan: &Plan, function: &Function, body: &Group) -> TokenStream {
+    let (private, output) = (private(plan), &function.output);
+    code!(match #private::None::<#output> {
+        #private::Some(__value) => __value,
+        #private::None => #body
+    })
 }
 
 /// Turns `Result<body's value, fnlock::Error>` into the function's return value.

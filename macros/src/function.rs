@@ -20,6 +20,7 @@ const NOT_RESULTS: &str =
 pub struct Function {
     /// Outer attributes, visibility and `default`.
     pub head: TokenStream,
+    pub tracks_caller: bool,
     pub signature: Signature,
     pub parameters: Parameters,
     pub braces: Span,
@@ -93,6 +94,7 @@ impl Function {
         let response = response(&output);
         InferUnnameable.visit_type_mut(&mut output);
         Ok(Self {
+            tracks_caller: tracks_caller(head.clone())?,
             head,
             signature,
             parameters,
@@ -155,6 +157,17 @@ fn split_item(attribute: Attribute, input: ParseStream) -> Result<(TokenStream, 
             }
         }
     }
+}
+
+fn tracks_caller(head: TokenStream) -> Result<bool> {
+    let parser = |input: ParseStream| {
+        let attributes = input.call(syn::Attribute::parse_outer)?;
+        input.parse::<TokenStream>()?;
+        Ok(attributes
+            .iter()
+            .any(|it| it.path().is_ident("track_caller")))
+    };
+    parser.parse2(head)
 }
 
 /// Inner attributes are allowed on a function's braces, but not where the body ends up.

@@ -6,6 +6,8 @@
 mod duration;
 mod expand;
 mod function;
+mod generics;
+mod in_place;
 mod options;
 mod parameters;
 mod plan;

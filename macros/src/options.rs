@@ -24,7 +24,14 @@ impl Attribute {
     fn own_options(self) -> &'static [&'static str] {
         match self {
             Self::DistributedLock => &["keys", "min_hold", "permits", "shared", "reentrant"],
-            Self::Idempotent => &["window", "fingerprint", "replay", "on_replay", "name"],
+            Self::Idempotent => &[
+                "window",
+                "fingerprint",
+                "replay",
+                "on_replay",
+                "record_err",
+                "name",
+            ],
         }
     }
 

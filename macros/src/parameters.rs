@@ -4,7 +4,9 @@ use proc_macro2::{Ident, Span};
 use quote::format_ident;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Expr, FnArg, Pat, ReceiverKind, Signature, Stmt, Type, parse_quote_spanned};
+use syn::{
+    Attribute, Expr, FnArg, Pat, ReceiverKind, Signature, Stmt, Token, Type, parse_quote_spanned,
+};
 
 use crate::function::bare;
 
@@ -14,6 +16,8 @@ const UNNAMED: &str = "__unnamed";
 
 pub struct Binding {
     pub name: Ident,
+    /// The `mut` of `mut name`.
+    pub mutability: Option<Token![mut]>,
     /// The parameter's `#[cfg]` attributes.
     pub conditions: Vec<Attribute>,
     /// False if it is plainly a reference, which has nothing to drop.
@@ -30,6 +34,7 @@ impl Parameters {
             match input {
                 FnArg::Receiver(receiver) => parameters.0.push(Binding {
                     name: Ident::new("self", receiver.self_token.span),
+                    mutability: None,
                     conditions: conditions(&receiver.attrs),
                     owned: !matches!(receiver.kind, ReceiverKind::Reference(..)),
                 }),
@@ -130,6 +135,7 @@ impl VisitMut for Collector<'_> {
             Pat::Ident(binding) => {
                 self.bindings.push(Binding {
                     name: binding.ident.clone(),
+                    mutability: binding.mutability.filter(|_| binding.by_ref.is_none()),
                     conditions: conditions(self.attributes),
                     owned,
                 });

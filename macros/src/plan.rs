@@ -34,16 +34,24 @@ pub enum Argument {
     Permits(Expr),
     Name(Expr),
     Fingerprint(Expr),
-    Finish,
+    /// A variant of `OnLost`.
+    OnLost(&'static str),
 }
 
 pub struct Record {
     pub replay: bool,
     pub on_replay: Option<Expr>,
-    pub named: bool,
+    pub record_err: Option<Expr>,
+    /// The `name` option. Empty if it is not a string literal.
+    pub name: Option<String>,
 }
 
 impl Plan {
+    /// Whether the key has a `<name?>`.
+    pub fn has_optional_key(&self) -> bool {
+        matches!(&self.keys, Keys::Templates(all) if all.iter().any(Template::is_optional))
+    }
+
     pub fn validate(attribute: Attribute, options: &Options, function: &Function) -> Result<Self> {
         let keys = keys(attribute, options, function)?;
         let mut calls = Vec::new();
@@ -112,7 +120,16 @@ fn templates(attribute: Attribute, key: &Setting, function: &Function) -> Result
         single => vec![single],
     };
     let template = |item| match string_literal(item) {
-        Some(literal) => Template::parse(literal, &function.parameters),
+        Some(literal) => match Template::parse(literal, &function.parameters)? {
+            template if template.is_optional() && attribute != Attribute::Idempotent => {
+                Err(Error::new_spanned(
+                    item,
+                    "a lock's key cannot be optional, since the body never runs unlocked; remove \
+                     the `?`, and call this function only when there is a key",
+                ))
+            }
+            template => Ok(template),
+        },
         None => Err(Error::new_spanned(
             item,
             "a key is a string literal with parameters in angle brackets, as in \"order:<id>\"; \
@@ -145,8 +162,8 @@ fn argument(setting: &Setting) -> Result<Option<Argument>> {
             .map(syn::LitStr::value)
             .as_deref()
         {
-            Some("cancel") => None,
-            Some("finish") => Some(Argument::Finish),
+            Some("cancel") => Some(Argument::OnLost("Cancel")),
+            Some("finish") => Some(Argument::OnLost("Finish")),
             _ => return Err(setting.error("`on_lost` is \"cancel\" or \"finish\"")),
         },
         "name" => Some(Argument::Name(value())),
@@ -211,8 +228,21 @@ fn record(options: &Options, function: &Function) -> Result<Record> {
     Ok(Record {
         replay: options.get("replay").map_or(Ok(true), flag)?,
         on_replay: options.get("on_replay").map(code).transpose()?,
-        named: options.get("name").is_some(),
+        record_err: options.get("record_err").map(record_err).transpose()?,
+        name: options
+            .get("name")
+            .map(|name| string_literal(&name.value).map_or_else(String::new, syn::LitStr::value)),
     })
+}
+
+fn record_err(setting: &Setting) -> Result<Expr> {
+    if let Some(Lit::Bool(_)) = setting.literal() {
+        return Err(setting.error(
+            "`record_err` says which errors are final, as in `record_err = |error| \
+             error.is_declined()`; recording a temporary one would stop every retry",
+        ));
+    }
+    code(setting)
 }
 
 fn flag(setting: &Setting) -> Result<bool> {

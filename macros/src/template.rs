@@ -10,11 +10,21 @@ pub struct Template {
     pub source: String,
     /// The literal text before, between and after the placeholders: one more than `values`.
     pub texts: Vec<String>,
-    /// A reference to each placeholder's value.
-    pub values: Vec<TokenStream>,
+    pub values: Vec<Value>,
+}
+
+/// What a placeholder stands for.
+pub struct Value {
+    pub reference: TokenStream,
+    /// Written `<name?>`: an `Option`.
+    pub is_optional: bool,
 }
 
 impl Template {
+    pub fn is_optional(&self) -> bool {
+        self.values.iter().any(|value| value.is_optional)
+    }
+
     pub fn parse(literal: &LitStr, parameters: &Parameters) -> syn::Result<Self> {
         Self::check(literal.value(), literal.span(), parameters)
             .map_err(|message| Error::new(literal.span(), message))
@@ -112,14 +122,15 @@ fn check_braces(text: &str, parameters: &Parameters) -> Result<(), String> {
 }
 
 /// `event.id()` becomes `&event.id()`, with errors pointing at the literal.
-fn value(placeholder: &str, span: Span, parameters: &Parameters) -> Result<TokenStream, String> {
+fn value(placeholder: &str, span: Span, parameters: &Parameters) -> Result<Value, String> {
     let malformed = || {
         format!(
             "`<{placeholder}>` is not a placeholder; write a parameter and then any fields or \
              methods without arguments, as in `<order.id>` or `<order.id()>`, or `<<` for a literal `<`"
         )
     };
-    let mut steps = placeholder.split('.').map(str::trim);
+    let optional = placeholder.trim_end().strip_suffix('?');
+    let mut steps = optional.unwrap_or(placeholder).split('.').map(str::trim);
     let root = steps.next().unwrap_or_default();
     let Some(parameter) = parameters.find(root) else {
         return Err(identifier(root, span).map_or_else(malformed, |_| unknown(root, parameters)));
@@ -131,7 +142,10 @@ fn value(placeholder: &str, span: Span, parameters: &Parameters) -> Result<Token
     let span = Span::call_site().located_at(span);
     let steps: Option<Vec<_>> = steps.map(|text| step(text, span)).collect();
     let steps = steps.ok_or_else(malformed)?;
-    Ok(quote_spanned!(span=> &#parameter #(.#steps)*))
+    Ok(Value {
+        reference: quote_spanned!(span=> &#parameter #(.#steps)*),
+        is_optional: optional.is_some(),
+    })
 }
 
 fn unknown(name: &str, parameters: &Parameters) -> String {

@@ -37,10 +37,16 @@ pub enum ErrorKind {
     InvalidKey,
     /// The key holds something that is not what was asked for, such as the user's own data.
     KeyInUse,
-    /// The key is in use with another payload, name or number of permits.
+    /// The key is in use with another payload or number of permits.
     Mismatch,
     /// The work was done before, and there is no value to replay.
     Duplicate,
+    /// The key has the record of another handler, or of one that cannot be told to be this one, so
+    /// this work may not have been done. The program is at fault, and not its caller.
+    OtherHandler,
+    /// The work was done before, but its recorded result no longer decodes. The program is at
+    /// fault, and not its caller.
+    Unreadable,
 }
 
 impl Error {

@@ -64,7 +64,7 @@ pub use redis;
 
 pub use crate::builder::Builder;
 pub use crate::error::{Error, ErrorKind};
-pub use crate::idempotent::{IdempotentRequest, Outcome};
+pub use crate::idempotent::{BatchOutcome, IdempotentBatch, IdempotentRequest, Outcome};
 pub use crate::lock::{Guard, Lease, LockRequest, OnLost};
 pub use crate::locks::Locks;
 pub use crate::operator::{Holder, Status};

@@ -1,8 +1,10 @@
 //! Starts the request that an attribute runs: writes its keys and picks its `Locks`.
 
 use std::cell::Cell;
+use std::fmt::Display;
 
 use super::key::{EmptyValues, Key};
+use crate::idempotent::Site;
 use crate::{Error, IdempotentRequest, LockRequest, Locks};
 
 thread_local! {
@@ -46,6 +48,21 @@ pub fn idempotent(
     with_key(key, template, EmptyValues::Refuse, |key| {
         with_locks(locks, |locks| locks.idempotent(key).label(template))
     })
+}
+
+/// Says which function makes the request: the one at `site`, in which `marker` is written.
+pub fn made_by<F: Fn()>(
+    request: IdempotentRequest,
+    site: &'static Site,
+    _marker: F,
+    selectors: &[&dyn Display],
+) -> IdempotentRequest {
+    request.made_by(site.handler::<F>(selectors))
+}
+
+/// For `<value?>`. Taking a reference lets any number of others lie around the `Option`.
+pub fn present<T>(value: &Option<T>) -> Option<&T> {
+    value.as_ref()
 }
 
 fn with_locks<T>(locks: Option<&Locks>, start: impl FnOnce(&Locks) -> T) -> Result<T, Error> {

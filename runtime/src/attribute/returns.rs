@@ -7,7 +7,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::idempotent::Replay;
+use crate::idempotent::{FinalErrors, Replay};
 use crate::{Error, Outcome};
 
 /// A return type that can carry the lock's error.
@@ -169,16 +169,50 @@ pub fn replay<T: Replayable>() -> Replay<T> {
 pub trait Recordable {
     /// The type that is recorded.
     type Value;
+    /// The type that `record_err` is asked about.
+    type Error;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T, E> Recordable for Result<T, E> {
     type Value = T;
+    type Error = E;
 }
 
 /// Gives an `on_replay` closure its signature, so that it needs no annotations.
 pub fn on_replay<R: Recordable, F: FnOnce(R::Value) -> R::Value>(on_replay: F) -> F {
     on_replay
+}
+
+/// An error that a duplicate can be given.
+#[diagnostic::on_unimplemented(
+    message = "`record_err` cannot replay `{Self}`, which lacks `Serialize` or `DeserializeOwned`",
+    label = "a duplicate call gets the first call's final error",
+    note = "derive serde's `Serialize` and `Deserialize`, with `#[serde(skip)]` on the variants \
+            that are never final"
+)]
+pub trait ReplayableError: Sized {
+    /// How to store and restore it.
+    fn replay() -> Replay<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Serialize + DeserializeOwned> ReplayableError for E {
+    fn replay() -> Replay<E> {
+        Replay::on()
+    }
+}
+
+/// Gives a `record_err` closure its signature, so that it needs no annotations.
+pub fn record_err<R, F>(is_final: F) -> FinalErrors<R::Error, F>
+where
+    R: Recordable<Error: ReplayableError>,
+    F: FnOnce(&R::Error) -> bool,
+{
+    FinalErrors {
+        is_final,
+        replay: ReplayableError::replay(),
+    }
 }
 
 /// Takes the value out of a record's outcome.

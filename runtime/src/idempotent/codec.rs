@@ -15,7 +15,7 @@ use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Error as _};
 
 use self::decoder::Decoder;
-use self::encoder::{Encoder, MapOrder};
+use self::encoder::{Encoder, Purpose};
 
 // Major types: the top three bits of an item's first byte.
 const UNSIGNED: u8 = 0x00;
@@ -36,18 +36,42 @@ const NONE: u8 = 0xf6;
 const UNIT: u8 = 0xf7;
 const F32: u8 = 0xfa;
 const F64: u8 = 0xfb;
-/// Tag 6, for a `Some` around `None` or `()`. Any other `Some` is written as its content.
-const SOME: u8 = 0xc6;
+/// For a `Some` around `None` or `()`; any other `Some` is written as its content. Tag 27 is an
+/// object with a type name and arguments: `27(["Some", content])`.
+const SOME: &[u8] = b"\xd8\x1b\x82\x64Some";
+/// Tag 6, which format 1 has for [`SOME`].
+const FORMAT_1_SOME: u8 = 0xc6;
+/// Tag 64 (RFC 8746): the byte string that follows is a sequence of `u8`.
+const U8_ARRAY: &[u8] = b"\xd8\x40";
 
-/// Encodes `value`, giving up as soon as it passes `limit` bytes.
-pub(crate) fn encode<T: Serialize>(value: &T, limit: usize) -> Result<Vec<u8>, String> {
-    Encoder::encode(value, limit, MapOrder::AsGiven).map_err(|error| error.to_string())
+pub(super) struct Encoded {
+    pub(super) bytes: Vec<u8>,
+    /// Whether format 1 encodes the value in just the same way.
+    pub(super) fits_format_1: bool,
 }
 
-/// Encodes `value` so that the order of a map's entries or a struct's fields leaves no trace.
-pub(super) fn encode_sorted<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, String> {
-    Encoder::encode(value, usize::MAX, MapOrder::Sorted).map_err(|error| error.to_string())
+/// Appends `value` to `out`, giving up as soon as it takes more than `limit` bytes.
+pub(super) fn encode<T: Serialize>(
+    value: &T,
+    out: Vec<u8>,
+    limit: usize,
+) -> Result<Encoded, String> {
+    Encoder::encode(value, out, limit, Purpose::Result)
 }
+
+/// Encodes `value` so that the order of a map, a struct or a hash set leaves no trace, and nor
+/// does a field that is `None`.
+pub(super) fn encode_payload<T: Serialize + ?Sized>(value: &T) -> Result<Encoded, String> {
+    Encoder::encode(value, Vec::with_capacity(128), usize::MAX, Purpose::Payload)
+}
+
+/// Encodes `value` as the fingerprints of format 1 did, which only sorted maps and structs.
+pub(super) fn encode_format_1_payload<T: Serialize + ?Sized>(value: &T) -> Result<Encoded, String> {
+    Encoder::encode(value, Vec::new(), usize::MAX, Purpose::Format1Payload)
+}
+
+/// The encoding of `()`.
+pub(super) const ENCODED_UNIT: &[u8] = &[UNIT];
 
 /// Decodes all of `bytes`. Data that `T` has no place for is an error.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

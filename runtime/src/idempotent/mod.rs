@@ -1,23 +1,29 @@
 //! Running work once: a lock while it runs, and a record in the lock's place when it succeeds.
 
+mod batch;
+mod call;
 mod codec;
 mod fingerprint;
-mod record;
+mod handler;
+mod name;
+pub(crate) mod record;
 mod replay;
 
 use std::borrow::Cow;
 use std::future::ready;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::record::{Fingerprint, Record};
-pub use self::replay::Replay;
-use crate::engine::CloseAction;
-use crate::lock::{Acquired, Caller, Running, conclude};
-use crate::observe::Meter;
+pub use self::batch::{BatchOutcome, IdempotentBatch};
+pub use self::call::RecordCall;
+use self::fingerprint::Fingerprint;
+use self::handler::Handler;
+pub use self::handler::Site;
+use self::record::{Header, Record};
+pub use self::replay::{FinalErrors, Replay};
+use crate::lock::Caller;
 use crate::{Error, ErrorKind, Lease, LockRequest, OnLost, observe};
 
 /// What the default `wait` adds to `ttl`, so that it outlasts a crashed run's claim.
@@ -60,14 +66,10 @@ impl<T> Outcome<T> {
 pub struct IdempotentRequest {
     lock: LockRequest,
     name: Cow<'static, str>,
+    /// Present for an attribute.
+    handler: Option<&'static Handler>,
     window: Duration,
     fingerprint: Option<Fingerprint>,
-}
-
-enum Started {
-    Running(Running),
-    /// The body of the record that an earlier run left.
-    Done(Arc<[u8]>, Meter),
 }
 
 impl IdempotentRequest {
@@ -76,12 +78,18 @@ impl IdempotentRequest {
         Self {
             lock,
             name: Cow::Borrowed(""),
+            handler: None,
             window: Duration::from_secs(24 * 3600),
             fingerprint: None,
         }
     }
 
-    /// Names the work. A record made under another name gives `Mismatch`, so two handlers that
+    pub(crate) fn made_by(mut self, handler: &'static Handler) -> Self {
+        self.handler = Some(handler);
+        self.name(&*handler.name)
+    }
+
+    /// Names the work. A record under another name gives `OtherHandler`, so two handlers that
     /// share a key do not swallow each other's events. Default: empty.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
         self.name = name.into();
@@ -94,10 +102,10 @@ impl IdempotentRequest {
         self
     }
 
-    /// The same key with another payload gives `Mismatch`. The order of a map's entries does not
-    /// count; that of a sequence does. Only a hash is stored.
+    /// The same key with another payload gives `Mismatch`. The order of a map or a hash set does
+    /// not count, nor does a field that is `None`; the order of a sequence does. Only a hash is stored.
     pub fn fingerprint(mut self, payload: &(impl Serialize + ?Sized)) -> Self {
-        match fingerprint::fingerprint(payload) {
+        match Fingerprint::of(payload) {
             Ok(fingerprint) => self.fingerprint = Some(fingerprint),
             Err(cause) => self.lock.refuse(Error::config(format!(
                 "the `fingerprint` cannot be serialized: {cause}"
@@ -131,7 +139,8 @@ impl IdempotentRequest {
         }
     }
 
-    /// See [`LockRequest::on_lost`].
+    /// What becomes of an async body when its claim is lost. By default it runs on, since a retry
+    /// would repeat what it has done so far, and only [`max_hold`](Self::max_hold) cancels it.
     pub fn on_lost(self, on_lost: OnLost) -> Self {
         Self {
             lock: self.lock.on_lost(on_lost),
@@ -151,15 +160,20 @@ impl IdempotentRequest {
     ///
     /// # Errors
     ///
-    /// The body's own; `Mismatch` for another name or payload; `Duplicate` if the earlier value
-    /// could not be kept or read; or as for [`LockRequest::run`].
+    /// The body's own; `Mismatch` for another payload; `OtherHandler` for another name;
+    /// `Duplicate` if the earlier value was not kept, and `Unreadable` if it no longer decodes; or
+    /// as for [`LockRequest::run`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body. If that had started, the key is left to expire.
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Outcome<T>, E>
     where
         F: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        self.run_with(|lease| body(lease.clone()), Replay::on())
+        self.run_as(Caller::Async, |lease| body(lease.clone()), Replay::on())
             .await?
     }
 
@@ -176,7 +190,7 @@ impl IdempotentRequest {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        self.run_with_blocking(|lease| body(lease.clone()), Replay::on())?
+        self.run_plain(body, Replay::on())?
     }
 
     /// Runs `body`, unless it has succeeded for this key before. Its value is not kept.
@@ -189,7 +203,7 @@ impl IdempotentRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.run_with(|lease| body(lease.clone()), Replay::off())
+        self.run_as(Caller::Async, |lease| body(lease.clone()), Replay::off())
             .await?
             .map(Outcome::into_inner)
     }
@@ -203,59 +217,34 @@ impl IdempotentRequest {
         self,
         body: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.run_with_blocking(|lease| body(lease.clone()), Replay::off())?
+        self.run_plain(body, Replay::off())?
             .map(Outcome::into_inner)
     }
 
-    #[doc(hidden)]
-    pub fn run_with<T, E, F: Future<Output = Result<T, E>>>(
+    fn run_plain<T, E>(
         self,
-        body: impl FnOnce(&Lease) -> F,
-        replay: Replay<T>,
-    ) -> impl Future<Output = Result<Result<Outcome<T>, E>, Error>> {
-        self.run_as(Caller::Async, body, replay)
-    }
-
-    #[doc(hidden)]
-    pub fn run_with_blocking<T, E>(
-        self,
-        body: impl FnOnce(&Lease) -> Result<T, E>,
+        body: impl FnOnce(Lease) -> Result<T, E>,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
-        pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease)), replay))
+        pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease.clone())), replay))
     }
 
     async fn run_as<T, E, F: Future<Output = Result<T, E>>>(
-        mut self,
+        self,
         caller: Caller,
         body: impl FnOnce(&Lease) -> F,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
-        let mut running = match self.start(caller).await? {
-            Started::Running(running) => running,
-            Started::Done(record, meter) => {
-                let value = self
-                    .recorded_value(&record)
-                    .and_then(|value| replay.decode(value).map_err(|cause| duplicate(&cause)));
-                self.report_duplicate(meter, value.as_ref().err())?;
-                return value.map(|value| Ok(Outcome::Replayed(value)));
-            }
+        let mut call = RecordCall::start(Ok(Some(self)), caller).await;
+        let value = match call.running() {
+            Some(running) => running.run(body).await,
+            None => None,
         };
-        let value = running.run(body).await;
-        // No await lies between the body's end and this, so a drop cannot lose the record.
-        let action = match &value {
-            Some(Ok(value)) => self.record(
-                replay.encode(value, self.lock.locks.0.max_result_size),
-                replay.is_on,
-            ),
-            _ if running.was_cut_short() => CloseAction::Abandon,
-            _ => CloseAction::Release,
-        };
-        let value = conclude(value, running.finish(action).await, Result::is_err)?;
-        Ok(value.map(Outcome::Ran))
+        call.finish(value, replay, FinalErrors::none()).await
     }
 
-    async fn start(&mut self, caller: Caller) -> Result<Started, Error> {
+    /// Fills in the defaults that depend on other options, and refuses what makes no sense.
+    fn prepare(&mut self) {
         if self.window < Duration::from_millis(1) {
             self.lock
                 .refuse(Error::config("`window` must be at least 1 ms"));
@@ -263,72 +252,67 @@ impl IdempotentRequest {
         self.lock
             .wait
             .get_or_insert(self.lock.terms.ttl.saturating_add(WAIT_PAST_TTL));
-        Ok(match self.lock.acquire(caller).await? {
-            Acquired::Guard(mut guard) => {
-                guard.abandon_on_drop();
-                Started::Running(Running::new(guard, &self.lock, caller))
-            }
-            Acquired::Record(record, meter) => Started::Done(record, meter),
-        })
     }
 
-    fn report_duplicate(&self, mut meter: Meter, error: Option<&Error>) -> Result<(), Error> {
-        let key = self.lock.first_key();
-        if let Some(error) = error {
-            meter.failed(error);
-            return Err(error.clone().with_key(key));
-        }
-        meter.replayed();
-        observe::replayed(self.lock.template, key);
-        Ok(())
-    }
-
-    fn record(&self, encoded: Result<Vec<u8>, String>, wanted: bool) -> CloseAction {
-        let value = encoded.as_deref().map_err(String::as_str);
-        if let (Err(cause), true) = (value, wanted) {
-            observe::not_replayable(self.lock.first_key(), cause);
-        }
-        let record = Record {
+    fn header(&self) -> Header<'_> {
+        let fingerprint = self.fingerprint.as_ref();
+        Header {
             name: &self.name,
-            fingerprint: self.fingerprint.as_ref(),
-            value,
-        };
-        CloseAction::Record {
-            body: record.to_bytes().into(),
-            window: self.window,
+            fingerprint: fingerprint.map(|fingerprint| &fingerprint.digest),
+            origin: self.handler.map(Handler::origin).unwrap_or_default(),
+            needs_format_2: self.handler.is_some_and(Handler::must_record_origin)
+                || fingerprint.is_some_and(|fingerprint| fingerprint.format_1.is_some()),
         }
     }
 
-    fn recorded_value<'r>(&self, record: &'r [u8]) -> Result<&'r [u8], Error> {
-        let record = Record::parse(record).ok_or_else(Error::strangers_value)?;
-        if record.name != self.name {
-            let (theirs, ours) = (record.name, &self.name);
-            return Err(Error::new(
-                ErrorKind::Mismatch,
-                format!(
-                    "the key was recorded by {theirs:?}, and this is {ours:?}; give each handler keys of \
-                 its own or, if it was renamed, set `name = {theirs:?}`"
-                ),
-            ));
+    /// The record at `key`, if it is of this work.
+    fn recognize<'r>(&self, body: &'r [u8], key: &str) -> Result<Record<'r>, Error> {
+        let record = Record::parse(body).ok_or_else(Error::strangers_value)?;
+        let header = &record.header;
+        let same_name = header.name == self.name
+            || name::same_on_every_compiler(header.name)
+                == name::same_on_every_compiler(&self.name);
+        let is_ours = match self.handler {
+            None => same_name,
+            Some(handler) if same_name => handler.has_types_of(header),
+            Some(handler) => handler.was_named_as(header, key),
+        };
+        if !is_ours {
+            return Err(self.cannot_replay(key, other_handler(header, &self.header(), same_name)));
         }
         // A fingerprint on one side only is a change of code, and says nothing about the payload.
-        if record
-            .fingerprint
-            .zip(self.fingerprint.as_ref())
-            .is_some_and(|(theirs, ours)| theirs != ours)
-        {
+        let fingerprints = header.fingerprint.zip(self.fingerprint.as_ref());
+        if fingerprints.is_some_and(|(theirs, ours)| !ours.matches(theirs)) {
             return Err(Error::new(
                 ErrorKind::Mismatch,
                 "the key was used before with another payload; use a new key for a new request",
             ));
         }
-        record.value.map_err(duplicate)
+        Ok(record)
+    }
+
+    /// For a fault of the program's, which no caller can mend.
+    fn cannot_replay(&self, key: &str, error: Error) -> Error {
+        let error = error.with_key(key);
+        observe::cannot_replay(self.lock.template, &error);
+        error
     }
 }
 
-fn duplicate(cause: &str) -> Error {
-    Error::new(
-        ErrorKind::Duplicate,
-        format!("this was done before, and there is no value to replay: {cause}"),
-    )
+fn other_handler(theirs: &Header, ours: &Header, same_name: bool) -> Error {
+    let name = theirs.name;
+    let message = if same_name {
+        format!(
+            "the key was recorded by {name:?} for the types {:?}, and this call is for {:?}; give \
+             each keys of its own or, if they do the same work, set `name = {name:?}`",
+            theirs.origin.types, ours.origin.types
+        )
+    } else {
+        format!(
+            "the key was recorded by {name:?}, and this is {:?}; give each handler keys of its own \
+             or, if it was renamed, set `name = {name:?}`",
+            ours.name
+        )
+    };
+    Error::new(ErrorKind::OtherHandler, message)
 }

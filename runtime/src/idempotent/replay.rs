@@ -5,13 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec;
+use super::codec::{self, Encoded};
 
-const OFF: &str = "it does not keep its result for replay";
+pub(super) const OFF: &str = "it does not keep its result for replay";
 
 /// Holds the serde bounds as functions, so that a run without replay needs none.
 pub struct Replay<T> {
-    encode: fn(&T, usize) -> Result<Vec<u8>, String>,
+    encode: fn(&T, Vec<u8>, usize) -> Result<Encoded, String>,
     decode: fn(&[u8]) -> Result<T, String>,
     pub(super) is_on: bool,
 }
@@ -34,19 +34,36 @@ impl<T> Replay<T> {
     #[must_use]
     pub fn off() -> Self {
         Self {
-            encode: |_, _| Err(OFF.into()),
+            encode: |_, _, _| Err(OFF.into()),
             decode: |_| Err(OFF.into()),
             is_on: false,
         }
     }
 
     /// The work is done whatever its `Serialize` does, so a panic there must not lose the record.
-    pub(super) fn encode(&self, value: &T, limit: usize) -> Result<Vec<u8>, String> {
-        let encoded = catch_unwind(AssertUnwindSafe(|| (self.encode)(value, limit)));
+    pub(super) fn encode(&self, value: &T, out: Vec<u8>, limit: usize) -> Result<Encoded, String> {
+        let encoded = catch_unwind(AssertUnwindSafe(|| (self.encode)(value, out, limit)));
         encoded.unwrap_or_else(|_| Err("encoding its result panicked".into()))
     }
 
     pub(super) fn decode(&self, bytes: &[u8]) -> Result<T, String> {
         (self.decode)(bytes)
+    }
+}
+
+/// Which errors are recorded like a success, and how.
+pub struct FinalErrors<E, P> {
+    pub(crate) is_final: P,
+    pub(crate) replay: Replay<E>,
+}
+
+impl<E> FinalErrors<E, fn(&E) -> bool> {
+    /// Every error frees the key.
+    #[must_use]
+    pub fn none() -> Self {
+        Self {
+            is_final: |_| false,
+            replay: Replay::off(),
+        }
     }
 }

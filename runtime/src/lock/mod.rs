@@ -1,6 +1,8 @@
 //! Taking a lock, holding it, and running a body under it.
 
 mod acquire;
+mod batch;
+mod body;
 mod guard;
 mod lease;
 mod nesting;
@@ -9,7 +11,10 @@ mod request;
 mod run;
 
 pub(crate) use self::acquire::{Acquired, Caller};
+pub use self::body::MaybeRunning;
 pub use self::guard::Guard;
 pub use self::lease::Lease;
+pub(crate) use self::request::MAX_KEYS;
 pub use self::request::{LockRequest, OnLost};
-pub(crate) use self::run::{Running, conclude};
+pub(crate) use self::run::conclude;
+pub use self::run::{LockCall, Running};

@@ -1,6 +1,7 @@
 //! The bodies that are running on this thread, and what a call inside one of them may do.
 
 use std::cell::RefCell;
+use std::mem::DropGuard;
 use std::sync::Arc;
 
 use super::one_or_many::OneOrMany;
@@ -28,19 +29,19 @@ thread_local! {
 
 /// Runs `work` with the frame in `slot` on this thread's stack, and then puts it back.
 pub(super) fn within<T>(slot: &mut Option<Frame>, work: impl FnOnce() -> T) -> T {
-    struct Pop<'a>(&'a mut Option<Frame>);
-
-    impl Drop for Pop<'_> {
-        fn drop(&mut self) {
-            if let Ok(frame) = FRAMES.try_with(|frames| frames.borrow_mut().pop()) {
-                *self.0 = frame;
-            }
-        }
-    }
-
-    _ = FRAMES.try_with(|frames| frames.borrow_mut().extend(slot.take()));
-    let _pop = Pop(slot);
+    push(slot);
+    let _pop = DropGuard::new(slot, pop);
     work()
+}
+
+pub(super) fn push(slot: &mut Option<Frame>) {
+    _ = FRAMES.try_with(|frames| frames.borrow_mut().extend(slot.take()));
+}
+
+pub(super) fn pop(slot: &mut Option<Frame>) {
+    if let Ok(frame) = FRAMES.try_with(|frames| frames.borrow_mut().pop()) {
+        *slot = frame;
+    }
 }
 
 /// Looks at the innermost frame that holds `key`.

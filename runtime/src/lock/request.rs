@@ -6,20 +6,20 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::one_or_many::OneOrMany;
-use super::{Acquired, Caller, Guard, Lease, Running, conclude};
-use crate::engine::{CloseAction, Terms};
+use super::{Acquired, Caller, Guard, Lease, LockCall};
+use crate::engine::Terms;
 use crate::key::Key;
 use crate::store::Share;
 use crate::{Error, ErrorKind, Locks};
 
-const MAX_KEYS: usize = 10_000;
+pub(crate) const MAX_KEYS: usize = 10_000;
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MIN_MAX_HOLD: Duration = Duration::from_millis(10);
 
 /// Far past any real need, and far short of where a store would cut an expiry off.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// What becomes of an async body when its lock is lost. Either way the call gives `Lost`.
+/// What becomes of an async body when its lock is lost. Either way a locked call gives `Lost`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnLost {
     /// It is dropped at the `.await` where it stands.
@@ -54,7 +54,8 @@ pub struct LockRequest {
     pub(crate) wait: Option<Duration>,
     pub(super) shared: bool,
     pub(super) reentrant: bool,
-    pub(super) on_lost: OnLost,
+    /// `None` for the default, which is not the same for a lock and for a record.
+    pub(super) on_lost: Option<OnLost>,
     pub(crate) template: &'static str,
 }
 
@@ -67,13 +68,18 @@ impl LockRequest {
             wait: None,
             shared: false,
             reentrant: false,
-            on_lost: OnLost::Cancel,
+            on_lost: None,
             template: "",
         }
     }
 
     pub(crate) fn one(locks: &Locks, key: &str) -> Self {
         Self::new(locks, locks.key(key).map(OneOrMany::One))
+    }
+
+    /// Options alone, for [`try_each`](Self::try_each).
+    pub(crate) fn without_keys(locks: &Locks) -> Self {
+        Self::new(locks, Ok(OneOrMany::Many([].into())))
     }
 
     pub(crate) fn many(locks: &Locks, keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
@@ -147,7 +153,7 @@ impl LockRequest {
 
     /// What becomes of an async body when the lock is lost. Default: it is cancelled.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.on_lost = on_lost;
+        self.on_lost = Some(on_lost);
         self
     }
 
@@ -162,10 +168,17 @@ impl LockRequest {
         first.map_or("", |key| self.locks.unprefixed(key))
     }
 
+    fn about_first_key(&self, error: Error) -> Error {
+        match self.first_key() {
+            "" => error,
+            key => error.with_key(key),
+        }
+    }
+
     /// Makes the request fail with `error`, unless it has failed already.
     pub(crate) fn refuse(&mut self, error: Error) {
         if self.keys.is_ok() {
-            self.keys = Err(error.with_key(self.first_key()));
+            self.keys = Err(self.about_first_key(error));
         }
     }
 
@@ -197,10 +210,10 @@ impl LockRequest {
                 ..self.terms
             });
         };
-        Err(Error::config(problem).with_key(self.first_key()))
+        Err(self.about_first_key(Error::config(problem)))
     }
 
-    async fn guard(&self, caller: Caller) -> Result<Guard, Error> {
+    pub(super) async fn guard(&self, caller: Caller) -> Result<Guard, Error> {
         match self.acquire(caller).await? {
             Acquired::Guard(guard) => Ok(guard),
             Acquired::Record(..) => Err(Error::no_answer()),
@@ -211,7 +224,7 @@ impl LockRequest {
     ///
     /// # Errors
     ///
-    /// `Busy` if the key is taken past `wait`; or any other [`ErrorKind`] but `Duplicate`.
+    /// `Busy` if the key is taken past `wait`; or any other [`ErrorKind`] that is not about records.
     pub fn blocking(self) -> Result<Guard, Error> {
         pollster::block_on(self.guard(Caller::Guard))
     }
@@ -226,7 +239,7 @@ impl LockRequest {
         self,
         body: impl FnOnce(Lease) -> F,
     ) -> impl Future<Output = Result<F::Output, Error>> {
-        self.run_with(|lease| body(lease.clone()), |_| false)
+        self.run_as(Caller::Async, |lease| body(lease.clone()), |_| false)
     }
 
     /// [`run`](Self::run) for plain code. A plain body cannot be stopped; it can ask
@@ -236,7 +249,7 @@ impl LockRequest {
     ///
     /// As for `run`.
     pub fn run_blocking<T>(self, body: impl FnOnce(Lease) -> T) -> Result<T, Error> {
-        self.run_with_blocking(|lease| body(lease.clone()), |_| false)
+        self.run_plain(|lease| body(lease.clone()), |_| false)
     }
 
     /// [`run`](Self::run) for a body that can fail.
@@ -249,7 +262,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.run_with(|lease| body(lease.clone()), Result::is_err)
+        self.run_as(Caller::Async, |lease| body(lease.clone()), Result::is_err)
             .await?
     }
 
@@ -262,20 +275,10 @@ impl LockRequest {
         self,
         body: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.run_with_blocking(|lease| body(lease.clone()), Result::is_err)?
+        self.run_plain(|lease| body(lease.clone()), Result::is_err)?
     }
 
-    #[doc(hidden)]
-    pub fn run_with<F: Future>(
-        self,
-        body: impl FnOnce(&Lease) -> F,
-        failed: impl FnOnce(&F::Output) -> bool,
-    ) -> impl Future<Output = Result<F::Output, Error>> {
-        self.run_as(Caller::Async, body, failed)
-    }
-
-    #[doc(hidden)]
-    pub fn run_with_blocking<T>(
+    fn run_plain<T>(
         self,
         body: impl FnOnce(&Lease) -> T,
         failed: impl FnOnce(&T) -> bool,
@@ -289,13 +292,12 @@ impl LockRequest {
         body: impl FnOnce(&Lease) -> F,
         failed: impl FnOnce(&F::Output) -> bool,
     ) -> Result<F::Output, Error> {
-        let mut running = self.start(caller).await?;
-        let value = running.run(body).await;
-        conclude(value, running.finish(CloseAction::Release).await, failed)
-    }
-
-    async fn start(&self, caller: Caller) -> Result<Running, Error> {
-        Ok(Running::new(self.guard(caller).await?, self, caller))
+        let mut call = LockCall::start(Ok(self), caller).await;
+        let value = match call.running() {
+            Some(running) => running.run(body).await,
+            None => None,
+        };
+        call.finish(value, failed).await
     }
 }
 

@@ -1,14 +1,16 @@
 //! Running a body under a lease.
 //!
-//! Nothing here is generic over the body, so an annotated function adds little to a build.
+//! Little here is generic over the body, so an annotated function adds little to a build.
 
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use tracing::Span;
+use tracing::span::EnteredSpan;
 
 use super::nesting::{self, Frame};
 use super::{Caller, Guard, Lease, LockRequest, OnLost};
@@ -16,11 +18,45 @@ use crate::clock::Time;
 use crate::engine::{CloseAction, Loss};
 use crate::{Error, observe};
 
+/// A call that has its lock, or the reason why not. Run the body if [`running`](Self::running)
+/// allows, then `finish`.
+pub struct LockCall(Result<Running, Error>);
+
+impl LockCall {
+    pub(crate) async fn start(request: Result<LockRequest, Error>, caller: Caller) -> Self {
+        Self(match &request {
+            Ok(request) => {
+                (request.guard(caller).await).map(|guard| Running::new(guard, request, caller))
+            }
+            Err(error) => Err(error.clone()),
+        })
+    }
+
+    /// The lock to run the body under, if it is to run.
+    pub fn running(&mut self) -> Option<&mut Running> {
+        self.0.as_mut().ok()
+    }
+
+    /// Releases the lock, and gives what the caller gets.
+    pub async fn finish<T>(
+        &mut self,
+        value: Option<T>,
+        failed: impl FnOnce(&T) -> bool,
+    ) -> Result<T, Error> {
+        let finished = match &mut self.0 {
+            Ok(running) => running.finish(CloseAction::Release).await,
+            Err(error) => Err(error.clone()),
+        };
+        conclude(value, finished, failed)
+    }
+}
+
 /// A held lock whose body is yet to end. Declare the body after it, so that the body and all that
 /// it owns are dropped before the lock is released.
-pub(crate) struct Running {
+pub struct Running {
     guard: Guard,
-    on_lost: OnLost,
+    /// From when on a loss cancels the body.
+    cancel_from: Time,
     span: Span,
     frame: Option<Frame>,
     /// Made when the body first waits.
@@ -47,7 +83,7 @@ impl Running {
             for_record: request.terms.for_record,
         };
         Self {
-            on_lost: request.on_lost,
+            cancel_from: cancel_from(request),
             span: observe::holding(request.template, guard.key()),
             frame: Some(frame),
             lost: None,
@@ -57,6 +93,26 @@ impl Running {
             interruption: None,
             guard,
         }
+    }
+
+    /// The body's view of its lock.
+    pub fn lease(&self) -> Lease {
+        self.guard.lease.clone()
+    }
+
+    /// Starts a plain body that nothing here can wrap, unless the lock has ended. Then `leave`.
+    pub(super) fn enter(&mut self) -> Option<EnteredSpan> {
+        if self.has_ended(&mut Context::from_waker(Waker::noop())) {
+            _ = self.cancel();
+            return None;
+        }
+        self.started = true;
+        nesting::push(&mut self.frame);
+        Some(self.span.clone().entered())
+    }
+
+    pub(super) fn leave(&mut self) {
+        nesting::pop(&mut self.frame);
     }
 
     /// Runs the body, and gives its value unless it panicked or was cancelled.
@@ -86,12 +142,13 @@ impl Running {
         .await
     }
 
-    fn poll(
+    pub(super) fn poll(
         &mut self,
         cx: &mut Context,
         body: &mut dyn FnMut(&mut Context, &Lease) -> Poll<()>,
     ) -> Poll<()> {
-        if (!self.started || self.on_lost == OnLost::Cancel) && self.has_ended(cx) {
+        let may_cancel = self.cancel_from != Time::NEVER;
+        if (!self.started || may_cancel) && self.has_ended(cx) {
             return self.cancel();
         }
         self.started = true;
@@ -101,9 +158,8 @@ impl Running {
         }));
         drop(entered);
         match polled {
-            Ok(Poll::Pending) if self.on_lost == OnLost::Cancel && self.lost.is_none() => {
-                let lease = self.guard.lease.clone();
-                self.lost = Some(Box::pin(async move { lease.lost().await }));
+            Ok(Poll::Pending) if may_cancel && self.lost.is_none() => {
+                self.lost = Some(Box::pin(lost_from(self.lease(), self.cancel_from)));
                 if self.has_ended(cx) {
                     self.cancel()
                 } else {
@@ -126,7 +182,8 @@ impl Running {
         if now >= self.good_until {
             self.good_until = lease.good_until();
         }
-        (now >= self.good_until && !lease.is_held())
+        let loss_counts = !self.started || now >= self.cancel_from;
+        (loss_counts && now >= self.good_until && !lease.is_held())
             || self
                 .lost
                 .as_mut()
@@ -144,9 +201,13 @@ impl Running {
         Poll::Ready(())
     }
 
-    /// Whether the body was dropped half-way, so that what it had sent may still be running.
-    pub(crate) fn was_cut_short(&self) -> bool {
-        self.started && matches!(self.interruption, Some(Interruption::Cancelled(_)))
+    /// How a run that leaves no record gives its key up. If the body was dropped half-way, what it
+    /// had sent may still be running.
+    pub(crate) fn unrecorded(&self) -> CloseAction {
+        match self.interruption {
+            Some(Interruption::Cancelled(_)) if self.started => CloseAction::Abandon,
+            _ => CloseAction::Release,
+        }
     }
 
     /// Gives the lock up, and then lets a panic go on. Fails if the lock ended before the body did.
@@ -157,6 +218,39 @@ impl Running {
             Some(Interruption::Cancelled(error)) => Err(error),
             Some(Interruption::Panicked(panic)) => resume_unwind(panic),
         }
+    }
+}
+
+/// Cancelling an idempotent run would only have its retry repeat what it has done so far, so by
+/// default a loss counts there only once `max_hold` is up.
+fn cancel_from(request: &LockRequest) -> Time {
+    let max_hold = request.terms.max_hold;
+    match request.on_lost {
+        None if request.terms.for_record && max_hold != Duration::MAX => {
+            // Early enough to take in the loss that `max_hold` itself causes. That comes a margin
+            // before the key expires, and counts from before the request was sent.
+            let early = max_hold / 50 + (max_hold / 5).min(Duration::from_millis(20));
+            Time::now() + (max_hold - early)
+        }
+        None if request.terms.for_record => Time::NEVER,
+        Some(OnLost::Finish) => Time::NEVER,
+        None | Some(OnLost::Cancel) => Time::ZERO,
+    }
+}
+
+/// Waits until the lease is lost, and at least until `earliest`.
+async fn lost_from(lease: Lease, earliest: Time) {
+    lease.lost().await;
+    let left = earliest - Time::now();
+    // The timer is that of fnlock's thread, since the caller may have none.
+    if !left.is_zero()
+        && let Ok(thread) = lease.locks.engine().check()
+    {
+        let sleep = {
+            let _entered = thread.enter();
+            tokio::time::sleep(left)
+        };
+        sleep.await;
     }
 }
 

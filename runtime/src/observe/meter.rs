@@ -47,6 +47,8 @@ impl Meter {
             ErrorKind::KeyInUse => Outcome::KeyInUse,
             ErrorKind::Mismatch => Outcome::Mismatch,
             ErrorKind::Duplicate => Outcome::Duplicate,
+            ErrorKind::OtherHandler => Outcome::OtherHandler,
+            ErrorKind::Unreadable => Outcome::Unreadable,
         });
     }
 }
@@ -63,6 +65,8 @@ pub(crate) enum Outcome {
     KeyInUse,
     Mismatch,
     Duplicate,
+    OtherHandler,
+    Unreadable,
     #[cfg(feature = "metrics")]
     Dropped,
 }
@@ -78,7 +82,7 @@ mod reading {
     use crate::clock::Time;
 
     /// By `Outcome`.
-    const OUTCOMES: [&str; 11] = [
+    const OUTCOMES: [&str; 13] = [
         "released",
         "replayed",
         "busy",
@@ -89,6 +93,8 @@ mod reading {
         "key_in_use",
         "mismatch",
         "duplicate",
+        "other_handler",
+        "unreadable",
         "dropped",
     ];
 

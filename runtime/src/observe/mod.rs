@@ -51,6 +51,10 @@ pub(crate) fn not_replayable(key: &str, cause: &str) {
     warn!(target: TARGET, key, cause, "the result cannot be kept for replay, so duplicates will get `Duplicate`");
 }
 
+pub(crate) fn cannot_replay(template: &'static str, error: &Error) {
+    warn!(target: TARGET, template, %error, "a record cannot be replayed");
+}
+
 #[cfg(any(feature = "axum", feature = "actix-web"))]
 pub(crate) fn responded(status: u16, error: &Error) {
     if status >= 500 {

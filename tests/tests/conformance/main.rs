@@ -8,6 +8,7 @@
 mod backend;
 mod contest;
 
+mod batches;
 mod cancellation;
 mod combinations;
 mod fencing;

@@ -1,6 +1,7 @@
 //! `#[idempotent]` and `Locks::idempotent`, async and plain.
 
-use std::collections::{BTreeMap, HashMap};
+use std::assert_matches;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Debug;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -31,8 +32,9 @@ on_every_backend!(
     the_window_starts_at_the_end_and_duplicates_do_not_extend_it,
     the_body_runs_again_after_the_window,
     a_fingerprint_ignores_map_order_but_not_sequence_order,
+    a_fingerprint_ignores_set_order_and_a_new_empty_field,
     a_fingerprint_that_cannot_be_encoded_stops_the_call,
-    another_name_is_a_mismatch_unless_it_is_set,
+    another_handler_is_refused_unless_it_takes_the_name,
     without_replay_a_duplicate_is_an_error,
     on_replay_changes_only_replayed_values,
     a_result_that_cannot_be_replayed_still_counts_as_done,
@@ -40,7 +42,11 @@ on_every_backend!(
     an_option_that_makes_no_sense_is_refused,
     a_run_that_lost_its_key_to_another_leaves_it_alone,
     a_run_that_lost_its_key_to_nobody_is_recorded,
+    by_default_a_run_outlives_the_loss_of_its_claim,
     max_hold_stops_a_hung_run_and_lets_a_retry_in,
+    max_hold_stops_a_hung_run_that_had_lost_its_claim,
+    a_final_error_is_replayed_and_another_is_not,
+    without_its_optional_key_a_body_just_runs,
     a_record_can_be_inspected_and_removed_but_not_locked,
     the_options_of_a_lock_work_on_a_record,
 );
@@ -370,6 +376,30 @@ async fn a_fingerprint_ignores_map_order_but_not_sequence_order(backend: &Backen
     assert_eq!(answer(request(backend).fingerprint(&()), 4).await, MISMATCH);
 }
 
+async fn a_fingerprint_ignores_set_order_and_a_new_empty_field(backend: &Backend) {
+    #[derive(Serialize)]
+    struct Before {
+        tags: HashSet<u8>,
+    }
+    #[derive(Serialize)]
+    struct After {
+        tags: HashSet<u8>,
+        coupon: Option<u8>,
+    }
+    let tags = || (0..20).collect();
+    let after = |coupon| {
+        request(backend).fingerprint(&After {
+            tags: tags(),
+            coupon,
+        })
+    };
+
+    let before = request(backend).fingerprint(&Before { tags: tags() });
+    assert_eq!(answer(before, 1).await, Ok(1));
+    assert_eq!(answer(after(None), 2).await, Ok(1));
+    assert_eq!(answer(after(Some(0)), 3).await, MISMATCH);
+}
+
 /// Fails to serialize, as a path that is not UTF-8 does.
 #[derive(Debug, Deserialize)]
 struct Unencodable;
@@ -406,7 +436,7 @@ async fn a_fingerprint_that_cannot_be_encoded_stops_the_call(backend: &Backend) 
     );
 }
 
-async fn another_name_is_a_mismatch_unless_it_is_set(_: &Backend) {
+async fn another_handler_is_refused_unless_it_takes_the_name(_: &Backend) {
     mod billing {
         #[fnlock::idempotent(key = "event")]
         pub async fn handle() -> Result<u32, fnlock::Error> {
@@ -422,7 +452,7 @@ async fn another_name_is_a_mismatch_unless_it_is_set(_: &Backend) {
     }
     #[idempotent(
         key = "event",
-        name = "conformance::records::another_name_is_a_mismatch_unless_it_is_set::billing::handle"
+        name = "conformance::records::another_handler_is_refused_unless_it_takes_the_name::billing::handle"
     )]
     async fn renamed() -> Answer {
         Ok(3)
@@ -430,7 +460,7 @@ async fn another_name_is_a_mismatch_unless_it_is_set(_: &Backend) {
 
     assert_eq!(billing::handle().await.unwrap(), 1);
     let words = ["billing::handle", "Mailer::handle", "name"];
-    assert_error(Mailer.handle().await, ErrorKind::Mismatch, &words);
+    assert_error(Mailer.handle().await, ErrorKind::OtherHandler, &words);
     assert_eq!(renamed().await, Ok(1));
 }
 
@@ -517,7 +547,7 @@ async fn a_result_that_cannot_be_replayed_still_counts_as_done(backend: &Backend
     offer(on("changed"), 5).await.unwrap();
     assert_error(
         offer(on("changed"), text(0)).await,
-        duplicate,
+        ErrorKind::Unreadable,
         &["expected a string"],
     );
     assert_eq!(answer(on("changed"), 6).await, Ok(5));
@@ -596,6 +626,104 @@ async fn max_hold_stops_a_hung_run_and_lets_a_retry_in(backend: &Backend) {
         answer(request(backend).wait(Duration::from_secs(15)), 2).await,
         Ok(2)
     );
+}
+
+async fn by_default_a_run_outlives_the_loss_of_its_claim(backend: &Backend) {
+    #[idempotent(key = "default", ttl = "1s", lease = lease)]
+    async fn by_default(operator: &Locks) -> Answer {
+        lose(operator, &lease).await
+    }
+    #[idempotent(key = "limited", ttl = "1s", max_hold = "1h", lease = lease)]
+    async fn limited(operator: &Locks) -> Answer {
+        lose(operator, &lease).await
+    }
+    #[idempotent(key = "cancel", ttl = "1s", on_lost = "cancel", lease = lease)]
+    async fn cancelling(operator: &Locks) -> Answer {
+        lose(operator, &lease).await
+    }
+    async fn lose(operator: &Locks, lease: &fnlock::Lease) -> Answer {
+        operator.force_release(lease.key()).await?;
+        lease.lost().await;
+        tokio::task::yield_now().await;
+        Ok(1)
+    }
+
+    let operator = &backend.client();
+    let answers = tokio::join!(
+        by_default(operator),
+        limited(operator),
+        cancelling(operator)
+    );
+    assert_eq!(answers, (Ok(1), Ok(1), Err(Failure::Lock(ErrorKind::Lost))));
+    assert_matches!(operator.inspect("default").await, Ok(Status::Done { .. }));
+}
+
+async fn max_hold_stops_a_hung_run_that_had_lost_its_claim(backend: &Backend) {
+    let (ttl, max_hold) = (Duration::from_millis(900), Duration::from_millis(1500));
+    let hung = Running::start(request(backend).ttl(ttl).max_hold(max_hold)).await;
+    backend.client().force_release(KEY).await.unwrap();
+    assert_eq!(
+        hung.call.await.unwrap(),
+        Err(Failure::Lock(ErrorKind::Lost))
+    );
+}
+
+async fn a_final_error_is_replayed_and_another_is_not(_: &Backend) {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Refusal {
+        Declined(u8),
+        Timeout,
+        #[serde(skip)]
+        Lock(ErrorKind),
+    }
+    impl From<Error> for Refusal {
+        fn from(error: Error) -> Self {
+            Self::Lock(error.kind())
+        }
+    }
+    type Paid = Result<u8, Refusal>;
+    #[idempotent(key = "async", fingerprint = cents, record_err = |error| matches!(error, Refusal::Declined(_)))]
+    async fn pay(cents: u8, bank: Paid) -> Paid {
+        bank
+    }
+    #[idempotent(key = "plain", record_err = |error| *error != Refusal::Timeout)]
+    fn pay_plain(bank: Paid) -> Paid {
+        bank
+    }
+
+    assert_eq!(pay(1, Err(Refusal::Timeout)).await, Err(Refusal::Timeout));
+    assert_eq!(pay_plain(Err(Refusal::Timeout)), Err(Refusal::Timeout));
+    for bank in [|| Err(Refusal::Declined(51)), || Ok(1)] {
+        assert_eq!(pay(1, bank()).await, Err(Refusal::Declined(51)));
+        assert_eq!(pay_plain(bank()), Err(Refusal::Declined(51)));
+    }
+    assert_eq!(pay(2, Ok(1)).await, Err(Refusal::Lock(ErrorKind::Mismatch)));
+}
+
+async fn without_its_optional_key_a_body_just_runs(_: &Backend) {
+    #[idempotent(key = "async:<account>:<id?>", lease = lease)]
+    async fn handle(account: u8, id: Option<String>, value: u32) -> Answer {
+        assert_eq!(lease.is_some(), id.is_some());
+        Ok(value)
+    }
+    #[idempotent(key = "plain:<event.0?>")]
+    fn handle_plain(event: &(Option<&str>,), value: u32) -> Answer {
+        Ok(value)
+    }
+
+    for (id, expected) in [(None, [1, 2]), (Some("a"), [1, 1])] {
+        for (value, expected) in [1, 2].into_iter().zip(expected) {
+            assert_eq!(handle(7, id.map(Into::into), value).await, Ok(expected));
+            assert_eq!(handle_plain(&(id,), value), Ok(expected));
+        }
+    }
+    assert_eq!(
+        handle_plain(&(Some(""),), 1),
+        Err(Failure::Lock(ErrorKind::InvalidKey))
+    );
+    let listed = Locks::current().unwrap().list("").await.unwrap();
+    let keys: HashSet<_> = listed.iter().map(|(key, _)| key.as_str()).collect();
+    assert_eq!(keys, HashSet::from(["async:7:a", "plain:a"]));
 }
 
 async fn a_record_can_be_inspected_and_removed_but_not_locked(backend: &Backend) {

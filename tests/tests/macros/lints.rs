@@ -16,6 +16,14 @@
     clippy::let_underscore_must_use,
     clippy::allow_attributes_without_reason
 )]
+// An `#[allow]` in an expansion would be an error under these.
+#![forbid(
+    unreachable_code,
+    unused_braces,
+    unused_labels,
+    clippy::diverging_sub_expression,
+    clippy::used_underscore_binding
+)]
 
 use std::time::Duration;
 
@@ -65,6 +73,13 @@ fn diverging(mut n: u8) -> Result<u8, Error> {
     }
 }
 
+#[track_caller]
+#[idempotent(key = "tracking:<id?>")]
+fn tracking(id: Option<u8>, mut n: u8, _unused: String) -> Result<u8, Error> {
+    n += id.unwrap_or_default();
+    Ok(n)
+}
+
 #[tokio::test]
 async fn functions_under_strict_lints_compile_and_run() -> Result<(), Error> {
     let till = Till {
@@ -76,6 +91,7 @@ async fn functions_under_strict_lints_compile_and_run() -> Result<(), Error> {
             .await?
     );
     assert_eq!(till.count(1, "ab".to_owned()).await?, 2);
+    assert_eq!(tracking(None, 1, String::new())?, 1);
     let mut runs = 0;
     till.locks.scope(unit(&mut runs)).await;
     let values = till.locks.scope_blocking(|| (one_line(1), diverging(0)));

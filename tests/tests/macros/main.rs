@@ -1,6 +1,8 @@
 //! What the attributes accept, and what their expansions do. Compile errors are in `tests/ui`.
 
 mod arguments;
+mod callers;
+mod handlers;
 mod keys;
 mod lints;
 mod names;

@@ -86,7 +86,7 @@ async fn the_default_name_is_the_functions_full_path() -> Done {
 fn same_named_methods_of_two_types_do_not_swallow_each_others_events() -> Done {
     Locks::memory().scope_blocking(|| {
         Mail::handle()?;
-        assert_eq!(Audit::handle().unwrap_err().kind(), ErrorKind::Mismatch);
+        assert_eq!(Audit::handle().unwrap_err().kind(), ErrorKind::OtherHandler);
         Ok(())
     })
 }

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use fnlock::{Error, ErrorKind, Locks, Outcome, Status};
+use fnlock::{Error, ErrorKind, Locks, Outcome, Status, idempotent};
 use fnlock_tests::Server;
 use redis::Commands;
 use serde::{Deserialize, Serialize};
@@ -139,6 +139,28 @@ fn a_stored_record_is_replayed() {
     assert!(error.to_string().contains("it was too large"), "{error}");
 }
 
+/// `RECORD` in format 2, which has tag 27 in place of tag 6.
+fn record_in_format_2() -> Vec<u8> {
+    const SOME: &[u8] = b"\xd8\x1b\x82\x64Some";
+    let (start, rest) = RECORD.split_at(8);
+    let at = rest
+        .windows(4)
+        .position(|it| it == b"\xc6\xf6\xc6\xf7")
+        .unwrap();
+    let origin = b"-V\xff\0\0\0\0\0\0\0\x000";
+    [
+        start,
+        origin,
+        &rest[..at],
+        SOME,
+        b"\xf6",
+        SOME,
+        b"\xf7",
+        &rest[at + 4..],
+    ]
+    .concat()
+}
+
 #[test]
 fn a_record_is_written_as_the_sample_is() {
     let (server, locks) = start();
@@ -148,19 +170,55 @@ fn a_record_is_written_as_the_sample_is() {
     assert!(token.iter().all(u8::is_ascii_hexdigit));
     assert_eq!(
         rest.escape_ascii().to_string(),
-        RECORD.escape_ascii().to_string()
+        record_in_format_2().escape_ascii().to_string()
     );
     assert_eq!(server.keys(), ["key"]);
+    assert_eq!(pay(&locks, &PAYLOAD).unwrap(), Outcome::Replayed(receipt()));
+}
+
+#[test]
+fn a_final_error_is_stored_with_its_functions_template_and_types() {
+    #[idempotent(key = "k<rest>", name = "pay", record_err = |_| true, or_else = |_| Ok(()))]
+    fn pay<T>(rest: &str, code: u8) -> Result<(), u8> {
+        Err(code)
+    }
+    const SAMPLE: &[u8] = b":\0\0\0\x03pay-V\xff\0\0\0\x03k<>\0\0\0\x04bool0-E\x07";
+
+    let (server, locks) = start();
+    let call = |code| locks.scope_blocking(|| pay::<bool>("ey", code));
+    assert_eq!(call(7), Err(7));
+    assert_eq!(&server.query::<Vec<u8>>(&["GET", "key"])[42..], SAMPLE);
+    store(&server, "R", SAMPLE);
+    assert_eq!(call(8), Err(7));
+}
+
+#[test]
+fn bytes_take_their_own_size() {
+    let (server, locks) = start();
+    let file = vec![0xff_u8; 1_000_000];
+    let keep = |file| {
+        locks
+            .idempotent("key")
+            .run_blocking(|_| Ok::<Vec<u8>, Error>(file))
+    };
+    keep(file.clone()).unwrap();
+    assert!(server.query::<usize>(&["STRLEN", "key"]) < file.len() + 100);
+    assert!(keep(Vec::new()).unwrap() == Outcome::Replayed(file));
 }
 
 #[test]
 fn a_record_that_is_cut_short_is_an_error_and_the_body_does_not_run() {
     let (server, locks) = start();
-    for length in 0..RECORD.len() {
-        store(&server, "R", &RECORD[..length]);
+    let samples = [RECORD.to_vec(), record_in_format_2()];
+    for cut in samples
+        .iter()
+        .flat_map(|it| (0..it.len()).map(|length| &it[..length]))
+    {
+        let length = cut.len();
+        store(&server, "R", cut);
         let kind = pay(&locks, &PAYLOAD).unwrap_err().kind();
         assert!(
-            matches!(kind, ErrorKind::KeyInUse | ErrorKind::Duplicate),
+            matches!(kind, ErrorKind::KeyInUse | ErrorKind::Unreadable),
             "{length}: {kind:?}"
         );
     }

@@ -2,6 +2,7 @@
 
 mod consumers;
 mod examples;
+mod first_release;
 mod formats;
 mod network;
 mod processes;

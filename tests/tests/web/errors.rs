@@ -24,6 +24,9 @@ pub async fn check_every_kind(respond: impl AsyncFn(Error) -> Seen) {
         request.run_without_replay(|_| async { Ok::<(), Error>(()) })
     };
     once(SECRET).await.unwrap();
+    let paid = || locks.idempotent(key("paid")).fingerprint(&1);
+    let number = |_| async { Ok::<u8, Error>(1) };
+    paid().run(number).await.unwrap();
     let _guard = locks
         .lock(key("held"))
         .ttl(Duration::from_secs(600))
@@ -60,7 +63,17 @@ pub async fn check_every_kind(respond: impl AsyncFn(Error) -> Seen) {
             500,
             locks.lock(key("record")).await.err(),
         ),
-        (ErrorKind::Mismatch, 422, once("another").await.err()),
+        (
+            ErrorKind::Mismatch,
+            422,
+            paid().fingerprint(&2).run(number).await.err(),
+        ),
+        (ErrorKind::OtherHandler, 500, once("another").await.err()),
+        (
+            ErrorKind::Unreadable,
+            500,
+            paid().run(|_| async { Ok(true) }).await.err(),
+        ),
         (ErrorKind::Duplicate, 409, once(SECRET).await.err()),
     ] {
         let error = error.unwrap_or_else(|| panic!("no {kind:?} error"));

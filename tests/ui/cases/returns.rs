@@ -43,4 +43,9 @@ async fn without_serde() -> Result<Receipt, fnlock::Error> {
     Ok(Receipt)
 }
 
+#[idempotent(key = "k", record_err = |_| true)]
+async fn error_without_serde() -> Result<(), fnlock::Error> {
+    Ok(())
+}
+
 fn main() {}

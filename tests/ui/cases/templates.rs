@@ -74,4 +74,14 @@ fn empty_braces(id: u64) -> Done {
     Ok(())
 }
 
+#[distributed_lock(key = "order:<id?>")]
+fn optional_lock(id: Option<u8>) -> Done {
+    Ok(())
+}
+
+#[fnlock::idempotent(key = "order:<id?>")]
+fn not_an_option(id: u8) -> Done {
+    Ok(())
+}
+
 fn main() {}

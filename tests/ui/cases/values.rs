@@ -124,4 +124,9 @@ fn url_for_locks() -> Done {
     Ok(())
 }
 
+#[idempotent(key = "k", record_err = true)]
+fn every_error() -> Done {
+    Ok(())
+}
+
 fn main() {}

@@ -1,6 +1,6 @@
 //! Reads what the encoder wrote, and refuses what would come back as a different value.
 
-use serde::de::value::{Error, MapAccessDeserializer, StrDeserializer};
+use serde::de::value::{Error, MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{
     DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Unexpected,
     Visitor,
@@ -8,8 +8,8 @@ use serde::de::{
 use serde::{Deserialize, forward_to_deserialize_any};
 
 use super::{
-    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Depth, END, F32, F64, FALSE, MAJOR_TYPE, MAP,
-    NEGATIVE, NONE, SOME, TEXT, TRUE, UNIT, UNSIGNED,
+    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Depth, END, F32, F64, FALSE, FORMAT_1_SOME,
+    MAJOR_TYPE, MAP, NEGATIVE, NONE, SOME, TEXT, TRUE, U8_ARRAY, UNIT, UNSIGNED,
 };
 
 pub(super) struct Decoder<'de> {
@@ -51,9 +51,10 @@ impl<'de> Decoder<'de> {
         Ok(*bytes)
     }
 
-    /// Takes the next byte if it is `byte`.
-    fn skip(&mut self, byte: u8) -> bool {
-        let rest = self.rest.strip_prefix(&[byte]);
+    /// Takes the next bytes if they are `bytes`.
+    #[inline]
+    fn skip(&mut self, bytes: &[u8]) -> bool {
+        let rest = self.rest.strip_prefix(bytes);
         self.rest = rest.unwrap_or(self.rest);
         rest.is_some()
     }
@@ -72,7 +73,7 @@ impl<'de> Decoder<'de> {
     }
 
     fn big_number(&mut self) -> Result<u128, Error> {
-        if !self.skip(BYTES | 16) {
+        if !self.skip(&[BYTES | 16]) {
             return Err(damaged());
         }
         self.take().map(u128::from_be_bytes)
@@ -101,7 +102,7 @@ impl<'de> Decoder<'de> {
     /// Reads the items of an open array or map, all of which `read` must use.
     fn items<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         let value = self.nested(read)?;
-        if self.skip(END) {
+        if self.skip(&[END]) {
             Ok(value)
         } else {
             Err(Error::custom("it has more items than the type holds"))
@@ -114,6 +115,15 @@ impl<'de> Decoder<'de> {
             return Ok(None);
         }
         seed.deserialize(self).map(Some)
+    }
+
+    /// Reads a byte string as the sequence of `u8` that it was.
+    fn packed<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Error> {
+        let [first] = self.take()?;
+        if first & MAJOR_TYPE != BYTES {
+            return Err(damaged());
+        }
+        SeqDeserializer::new(self.bytes(first)?.iter().copied()).deserialize_any(visitor)
     }
 
     /// Serde would make a float from an integer, or a struct from a list, if we let it.
@@ -161,7 +171,10 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             (_, F64) => visitor.visit_f64(f64::from_be_bytes(self.take()?)),
             (_, UNIT) => visitor.visit_unit(),
             (_, NONE) => visitor.visit_none(),
-            (_, SOME) => self.nested(|content| visitor.visit_some(content)),
+            _ if first == FORMAT_1_SOME || (first == SOME[0] && self.skip(&SOME[1..])) => {
+                self.nested(|content| visitor.visit_some(content))
+            }
+            _ if first == U8_ARRAY[0] && self.skip(&U8_ARRAY[1..]) => self.packed(visitor),
             _ => Err(damaged()),
         }
     }
@@ -176,7 +189,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.peek()? {
-            NONE | SOME | UNIT => self.deserialize_any(visitor),
+            NONE | FORMAT_1_SOME | UNIT => self.deserialize_any(visitor),
+            _ if self.rest.starts_with(SOME) => self.deserialize_any(visitor),
             _ => self.nested(|content| visitor.visit_some(content)),
         }
     }
@@ -209,7 +223,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if self.skip(MAP) {
+        if self.skip(&[MAP]) {
             self.items(|entry| visitor.visit_enum(MapAccessDeserializer::new(entry)))
         } else {
             visitor.visit_enum(StrDeserializer::new(<&str>::deserialize(self)?))

@@ -1,5 +1,7 @@
-//! Writes serde's data model as CBOR. Records and fingerprints outlive a release: never change the output.
+//! Writes serde's data model as CBOR. Records and fingerprints outlive a release, so a change in
+//! the output is a change of format.
 
+use std::any::type_name;
 use std::mem;
 use std::ops::Range;
 
@@ -7,52 +9,93 @@ use serde::de::value::Error;
 use serde::ser::{self, Error as _, Serialize, SerializeMap, Serializer};
 
 use super::{
-    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Depth, END, F32, F64, FALSE, MAP, NEGATIVE, NONE,
-    SOME, TEXT, TRUE, UNIT, UNSIGNED,
+    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Depth, END, Encoded, F32, F64, FALSE, FORMAT_1_SOME,
+    MAP, NEGATIVE, NONE, SOME, TEXT, TRUE, U8_ARRAY, UNIT, UNSIGNED,
 };
 
 type Written = Result<(), Error>;
 
+/// A shorter sequence of `u8` would gain little as a byte string, and as an array it fits format 1.
+const FEWEST_PACKED_BYTES: usize = 32;
+
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum MapOrder {
-    AsGiven,
-    /// By the bytes of the encoded keys.
-    Sorted,
+pub(super) enum Purpose {
+    Result,
+    Payload,
+    Format1Payload,
 }
 
 pub(super) struct Encoder {
     out: Vec<u8>,
     limit: usize,
-    order: MapOrder,
+    /// The length of `out` at which the value has reached `limit`.
+    end: usize,
+    purpose: Purpose,
     depth: Depth,
     /// How many `Some`s are directly around the next item.
     somes: usize,
+    /// Inside a byte string, where a `u8` is written as it is.
+    packing: bool,
+    fits_format_1: bool,
 }
 
 impl Encoder {
     pub(super) fn encode<T: Serialize + ?Sized>(
         value: &T,
+        out: Vec<u8>,
         limit: usize,
-        order: MapOrder,
-    ) -> Result<Vec<u8>, Error> {
+        purpose: Purpose,
+    ) -> Result<Encoded, String> {
         let mut encoder = Self {
-            out: Vec::with_capacity(128),
+            end: out.len().saturating_add(limit),
+            out,
             limit,
-            order,
+            purpose,
             depth: Depth::default(),
             somes: 0,
+            packing: false,
+            fits_format_1: true,
         };
-        value.serialize(&mut encoder)?;
-        Ok(encoder.out)
+        let written = value.serialize(&mut encoder);
+        written.map_err(|error| error.to_string())?;
+        Ok(Encoded {
+            bytes: encoder.out,
+            fits_format_1: encoder.fits_format_1,
+        })
+    }
+
+    #[inline]
+    fn make_room(&mut self, bytes: usize) -> Written {
+        if bytes > self.end - self.out.len() {
+            return Err(self.too_large());
+        }
+        self.out.reserve(bytes);
+        Ok(())
     }
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> Written {
-        if bytes.len() > self.limit - self.out.len() {
-            return Err(self.too_large());
-        }
+        self.make_room(bytes.len())?;
         self.somes = 0;
         self.out.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Writes `length` items of type `u8` as a byte string.
+    fn pack(&mut self, items: impl Iterator<Item: Serialize>, length: usize) -> Written {
+        self.fits_format_1 = false;
+        self.write(U8_ARRAY)?;
+        self.head(BYTES, length as u64)?;
+        self.make_room(length)?;
+        let end = self.out.len() + length;
+        self.packing = true;
+        for item in items {
+            item.serialize(&mut *self)?;
+        }
+        self.packing = false;
+        if self.out.len() != end {
+            return Err(Error::custom("a sequence misreported its length"));
+        }
         Ok(())
     }
 
@@ -96,7 +139,11 @@ impl Encoder {
     /// `None` or `()`: the only items that do not show by themselves that they are inside a `Some`.
     fn nothing(&mut self, item: u8) -> Written {
         for _ in 0..self.somes {
-            self.write(&[SOME])?;
+            self.fits_format_1 = false;
+            self.write(match self.purpose {
+                Purpose::Format1Payload => &[FORMAT_1_SOME],
+                _ => SOME,
+            })?;
         }
         self.write(&[item])
     }
@@ -137,6 +184,15 @@ impl Encoder {
     }
 }
 
+/// Whether the named collection, or iterator, gives equal contents in different orders. Serde
+/// presents a set as a sequence, so only its type tells.
+fn is_unordered(collection: &str) -> bool {
+    let path = collection.split('<').next().unwrap_or_default();
+    path.ends_with("HashSet")
+        || path.ends_with("::BinaryHeap")
+        || path.contains("std::collections::hash::")
+}
+
 macro_rules! widen {
     ($($method:ident($narrow:ty) => $wide:ident,)*) => {$(
         #[inline]
@@ -164,12 +220,19 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     widen! {
-        serialize_u8(u8) => serialize_u64,
         serialize_u16(u16) => serialize_u64,
         serialize_u32(u32) => serialize_u64,
         serialize_i8(i8) => serialize_i64,
         serialize_i16(i16) => serialize_i64,
         serialize_i32(i32) => serialize_i64,
+    }
+
+    #[inline]
+    fn serialize_u8(self, value: u8) -> Written {
+        if self.packing {
+            return self.write(&[value]);
+        }
+        self.serialize_u64(value.into())
     }
 
     #[inline]
@@ -264,6 +327,28 @@ impl<'a> Serializer for &'a mut Encoder {
         self.collection(ARRAY, None)
     }
 
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Written {
+        let items = items.into_iter();
+        if matches!(type_name::<I::Item>(), "&u8" | "u8")
+            && self.purpose == Purpose::Result
+            && let (length @ FEWEST_PACKED_BYTES.., Some(at_most)) = items.size_hint()
+            && length == at_most
+        {
+            return self.pack(items, length);
+        }
+        let is_set = self.purpose == Purpose::Payload && is_unordered(type_name::<I>());
+        let mut sequence = self.collection(ARRAY, None)?;
+        for item in items {
+            // A set is sorted as a map of keys alone.
+            match is_set {
+                true => sequence.serialize_key(&item)?,
+                false => sequence.serialize_value(&item)?,
+            }
+        }
+        sequence.encoder.fits_format_1 &= sequence.keys.len() < 2;
+        sequence.finish()
+    }
+
     fn serialize_tuple(self, _: usize) -> Result<Collection<'a>, Error> {
         self.collection(ARRAY, None)
     }
@@ -349,7 +434,7 @@ impl SerializeMap for Collection<'_> {
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Written {
         let start = self.encoder.out.len();
         key.serialize(&mut *self.encoder)?;
-        if self.encoder.order == MapOrder::Sorted {
+        if self.encoder.purpose != Purpose::Result {
             self.keys.push(start..self.encoder.out.len());
         }
         Ok(())
@@ -359,6 +444,27 @@ impl SerializeMap for Collection<'_> {
         value.serialize(&mut *self.encoder)
     }
 
+    /// A field's name comes as a bare `str`, even from a flattened struct, and a map's key never
+    /// does. A map's entry counts even if it is `None`.
+    #[inline]
+    fn serialize_entry<K: Serialize + ?Sized, V: Serialize + ?Sized>(
+        &mut self,
+        key: &K,
+        value: &V,
+    ) -> Written {
+        self.serialize_key(key)?;
+        self.serialize_value(value)?;
+        let encoder = &mut *self.encoder;
+        if encoder.purpose == Purpose::Payload
+            && type_name::<K>() == "str"
+            && let Some(name) = self.keys.pop_if(|name| encoder.out[name.end..] == [NONE])
+        {
+            encoder.out.truncate(name.start);
+            encoder.fits_format_1 = false;
+        }
+        Ok(())
+    }
+
     fn end(self) -> Written {
         self.finish()
     }
@@ -366,7 +472,7 @@ impl SerializeMap for Collection<'_> {
 
 /// Serde has a trait for each kind of collection. They differ only in whether items have names.
 macro_rules! collections {
-    ($($kind:ident::$method:ident($($name:ident)?),)*) => {$(
+    ($($kind:ident::$method:ident($($name:ident)?) => $write:ident,)*) => {$(
         impl ser::$kind for Collection<'_> {
             type Ok = ();
             type Error = Error;
@@ -377,8 +483,7 @@ macro_rules! collections {
                 $($name: &'static str,)?
                 value: &T,
             ) -> Written {
-                $(self.serialize_key($name)?;)?
-                self.serialize_value(value)
+                self.$write($($name,)? value)
             }
 
             fn end(self) -> Written {
@@ -389,10 +494,10 @@ macro_rules! collections {
 }
 
 collections! {
-    SerializeSeq::serialize_element(),
-    SerializeTuple::serialize_element(),
-    SerializeTupleStruct::serialize_field(),
-    SerializeTupleVariant::serialize_field(),
-    SerializeStruct::serialize_field(name),
-    SerializeStructVariant::serialize_field(name),
+    SerializeSeq::serialize_element() => serialize_value,
+    SerializeTuple::serialize_element() => serialize_value,
+    SerializeTupleStruct::serialize_field() => serialize_value,
+    SerializeTupleVariant::serialize_field() => serialize_value,
+    SerializeStruct::serialize_field(name) => serialize_entry,
+    SerializeStructVariant::serialize_field(name) => serialize_entry,
 }

@@ -1,6 +1,6 @@
 //! The values that must replay exactly, and the changes of type that must not replay at all.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::ffi::CString;
 use std::fmt::Debug;
 use std::net::IpAddr;
@@ -11,7 +11,15 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{decode, encode, encode_sorted};
+use super::decode;
+
+fn encode(value: &impl Serialize, limit: usize) -> Result<Vec<u8>, String> {
+    super::encode(value, Vec::new(), limit).map(|encoded| encoded.bytes)
+}
+
+fn payload(value: &impl Serialize) -> Vec<u8> {
+    super::encode_payload(value).unwrap().bytes
+}
 
 fn bytes(value: &impl Serialize) -> Vec<u8> {
     encode(value, usize::MAX).unwrap()
@@ -189,19 +197,26 @@ fn depth_is_an_error_and_not_a_stack_overflow() {
     replays(chain(127));
     replays((0..128).fold(json!(1), |inner, _| json!({ "a": inner })));
     assert!(encode(&chain(1000), usize::MAX).is_err());
-    for opening in [super::ARRAY, super::MAP, super::SOME] {
+    for opening in [super::ARRAY, super::MAP, super::FORMAT_1_SOME] {
         assert!(decode::<Value>(&vec![opening; 1 << 20]).is_err());
     }
     assert!(decode::<Value>(&b"\xbf\x61a".repeat(1 << 18)).is_err());
+    assert!(decode::<Value>(&super::SOME.repeat(1 << 16)).is_err());
     // Recurses without reading a byte.
     assert!(decode::<Chain>(&bytes(&1)).is_err());
 }
 
 #[test]
 fn damaged_bytes_never_panic_and_cut_ones_never_decode() {
-    type Sample = (Value, Shape, i128, Option<()>);
+    type Sample = (Value, Shape, i128, Option<()>, Vec<u8>);
     let json = json!({"a": [1, -300, 2.5, "é"]});
-    let whole = bytes(&(json, Shape::Tuple(1, "x".into()), i128::MIN, Some(())));
+    let whole = bytes(&(
+        json,
+        Shape::Tuple(1, "x".into()),
+        i128::MIN,
+        Some(()),
+        vec![9_u8; 32],
+    ));
     assert!(decode::<Sample>(&whole).is_ok());
     assert!(decode::<Sample>(&[&whole[..], &[0]].concat()).is_err());
     for at in 0..whole.len() {
@@ -220,8 +235,8 @@ fn sorting_hides_the_order_of_maps_and_nothing_else() {
         let inner = |n| (0..n).map(|i| (i.to_string(), i)).collect();
         (0..30).map(|n| ((n, n), inner(n))).collect()
     };
-    let sorted = encode_sorted(&nested()).unwrap();
-    assert_eq!(sorted, encode_sorted(&nested()).unwrap());
+    let sorted = payload(&nested());
+    assert_eq!(sorted, payload(&nested()));
     assert_eq!(decode(&sorted), Ok(nested()));
 
     let different = [
@@ -237,6 +252,63 @@ fn sorting_hides_the_order_of_maps_and_nothing_else() {
         json!({"a": 2, "b": 1}),
     ];
     for value in different {
-        assert_eq!(decode(&encode_sorted(&value).unwrap()), Ok(value));
+        assert_eq!(decode(&payload(&value)), Ok(value));
     }
+}
+
+#[test]
+fn a_sequence_of_bytes_takes_its_own_size_and_replays_anywhere() {
+    let file: Vec<u8> = (0..=u8::MAX).cycle().take(10_000).collect();
+    assert_eq!(bytes(&file).len(), 10_005);
+    assert!(encode(&file, 10_005).is_ok() && encode(&file, 10_004).is_err());
+    assert_eq!(decode(&bytes(&file)), Ok(json!(file)));
+    for length in [0, 31, 32, 300] {
+        replays_anywhere((file[..length].to_vec(), 200_u8));
+        replays_anywhere(VecDeque::from(file[..length].to_vec()));
+    }
+    assert!(decode::<[u8; 32]>(&bytes(&vec![1_u8; 33])).is_err());
+}
+
+#[test]
+fn equal_sets_are_one_payload() {
+    let sets = || -> Vec<HashSet<_>> { vec![(0..50).map(|n| (n, n.to_string())).collect()] };
+    assert_eq!(payload(&sets()), payload(&sets()));
+    let heap = |items: [u8; 3]| payload(&BinaryHeap::from(items));
+    assert_eq!(heap([3, 1, 2]), heap([3, 2, 1]));
+
+    let [one, two] = [1, 2].map(|n| HashSet::from([n, 3]));
+    assert_ne!(payload(&one), payload(&two));
+    assert_ne!(payload(&vec![&one, &two]), payload(&vec![&two, &one]));
+}
+
+#[test]
+fn a_field_that_is_none_is_no_part_of_a_payload() {
+    #[derive(Serialize)]
+    struct Order<T> {
+        note: T,
+        cents: u8,
+    }
+    #[derive(Serialize)]
+    struct Flattened<T> {
+        coupon: Option<u8>,
+        #[serde(flatten)]
+        order: Order<T>,
+    }
+    let before = payload(&json!({"cents": 5}));
+    let order = |note: Option<Option<u8>>| Order { note, cents: 5 };
+    assert_eq!(payload(&order(None)), before);
+    let flattened = Flattened {
+        coupon: None,
+        order: order(None),
+    };
+    assert_eq!(payload(&flattened), before);
+
+    // These say "clear it", or hold a place.
+    assert_ne!(payload(&order(Some(None))), before);
+    assert_ne!(payload(&json!({"cents": 5, "note": null})), before);
+    assert_ne!(
+        payload(&BTreeMap::from([("cents", Some(5)), ("note", None)])),
+        before
+    );
+    assert_ne!(payload(&(None::<u8>, 1)), payload(&(1, None::<u8>)));
 }
