@@ -88,6 +88,11 @@ pub fn guarded(plan: &Plan, function: &Function) -> TokenStream {
         None => (&function.signature, run(plan, function)),
     };
     let answer = answer(plan, function);
+    // Clippy can be set to demand a `return`, and rustc objects to one that is unreachable.
+    let answer = match function.never_returns {
+        true => answer,
+        false => code!(return #answer;),
+    };
 
     let statements = code! {
         let __request = #request;
@@ -354,10 +359,7 @@ fn run(plan: &Plan, function: &Function) -> TokenStream {
     let body = never_diverging(plan, function, &function.body);
     let captures = function.parameters.owned().rev().map(|binding| {
         let (name, conditions) = (&binding.name, &binding.conditions);
-        match name.to_string().starts_with('_') {
-            true => code!(#(#conditions)* { *#private::capture(&#name) = (); }),
-            false => code!(#(#conditions)* let _ = &#name;),
-        }
+        code!(#(#conditions)* let _ = &#name;)
     });
     let statements = code! {
         #(#captures)*
@@ -380,7 +382,11 @@ fn run_in_place(plan: &Plan, function: &Function, in_place: &InPlace) -> TokenSt
     let moves = function.parameters.owned().map(|binding| {
         let (name, mutability, conditions) =
             (&binding.name, binding.mutability, &binding.conditions);
-        code!(#(#conditions)* let #mutability #name = #name;)
+        // `@ _` marks the binding as ours for clippy, and the borrow counts as a use for rustc.
+        code! {
+            #(#conditions)* let #mutability #name @ _ = #name;
+            #(#conditions)* let _ = &#name;
+        }
     });
     code! {
         match __running.enter() {

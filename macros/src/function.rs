@@ -30,6 +30,7 @@ pub struct Function {
     pub body: Group,
     /// The type of the body's value, with `_` for what a `let` cannot name.
     pub output: Type,
+    pub never_returns: bool,
     pub output_span: Span,
     pub response: Option<Response>,
 }
@@ -92,6 +93,10 @@ impl Function {
         };
 
         let response = response(&output);
+        let never_returns = is_never(&output);
+        if never_returns {
+            output = parse_quote!(!);
+        }
         InferUnnameable.visit_type_mut(&mut output);
         Ok(Self {
             tracks_caller: tracks_caller(head.clone())?,
@@ -103,6 +108,7 @@ impl Function {
             shape,
             body,
             output,
+            never_returns,
             output_span,
             response,
         })
@@ -245,6 +251,14 @@ fn last_type_argument(segment: &PathSegment) -> Option<&Type> {
     match arguments.args.last()? {
         GenericArgument::Type(ty) | GenericArgument::AssocType(AssocType { ty, .. }) => Some(ty),
         _ => None,
+    }
+}
+
+/// `Infallible` is another name for `!`.
+fn is_never(ty: &Type) -> bool {
+    match bare(ty) {
+        Type::Path(ty) => (ty.path.segments.last()).is_some_and(|last| last.ident == "Infallible"),
+        ty => matches!(ty, Type::Never(_)),
     }
 }
 

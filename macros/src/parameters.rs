@@ -5,7 +5,8 @@ use quote::format_ident;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Expr, FnArg, Pat, ReceiverKind, Signature, Stmt, Token, Type, parse_quote_spanned,
+    Attribute, Expr, FieldPat, FnArg, Pat, ReceiverKind, Signature, Stmt, Token, Type,
+    parse_quote_spanned,
 };
 
 use crate::function::bare;
@@ -120,6 +121,14 @@ struct Collector<'a> {
 }
 
 impl VisitMut for Collector<'_> {
+    fn visit_field_pat_mut(&mut self, field: &mut FieldPat) {
+        visit_mut::visit_field_pat_mut(self, field);
+        // `name @ _` has no short form.
+        if matches!(&*field.pat, Pat::Ident(binding) if binding.subpat.is_some()) {
+            field.colon_token.get_or_insert_default();
+        }
+    }
+
     fn visit_pat_mut(&mut self, pattern: &mut Pat) {
         let owned = self.owned;
         match pattern {
@@ -133,6 +142,13 @@ impl VisitMut for Collector<'_> {
             // A capital letter starts a unit struct or a constant, which binds nothing.
             Pat::Ident(binding) if binding.ident.to_string().starts_with(char::is_uppercase) => {}
             Pat::Ident(binding) => {
+                // Clippy would object to the expansion's use of `_name`, unless the expansion has
+                // a part in the pattern. An `#[allow]` is an error under the user's `#[forbid]`.
+                if owned && binding.ident.to_string().starts_with('_') {
+                    let span = Span::mixed_site();
+                    let rest = || (Token![@](span), Box::new(parse_quote_spanned!(span=> _)));
+                    binding.subpat.get_or_insert_with(rest);
+                }
                 self.bindings.push(Binding {
                     name: binding.ident.clone(),
                     mutability: binding.mutability.filter(|_| binding.by_ref.is_none()),

@@ -23,6 +23,6 @@ pub use self::returns::{
     Actix, Axum, Returned, either, on_replay, or_else, or_error, or_response, record_err, replay,
     settle,
 };
-pub use self::run::{capture, maybe, start_lock, start_record};
+pub use self::run::{maybe, start_lock, start_record};
 pub use crate::duration::parse_duration;
 pub use crate::idempotent::{FinalErrors, Replay, Site};

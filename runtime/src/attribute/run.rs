@@ -35,9 +35,3 @@ fn caller(is_async: bool) -> Caller {
         Caller::Plain
     }
 }
-
-/// `*capture(&_unused) = ()` moves a parameter into the body. Clippy takes any other mention of
-/// such a name for a use, and an `#[allow]` would be an error under the user's `#[forbid]`.
-pub fn capture<T: ?Sized>(_: &T) -> &'static mut () {
-    Box::leak(Box::new(()))
-}

@@ -125,6 +125,9 @@ async fn the_body_may_move_what_the_key_and_options_borrow() -> Result<(), Error
 #[test]
 fn parameters_keep_their_patterns_and_conditions() -> Result<(), Error> {
     struct Unit;
+    struct Short {
+        _field: u8,
+    }
 
     #[distributed_lock(key = "<used>:<first>:<copied>")]
     fn sum(
@@ -132,6 +135,7 @@ fn parameters_keep_their_patterns_and_conditions() -> Result<(), Error> {
         [first, _]: [u8; 2],
         &(copied, _): &(u8, String),
         Unit: Unit,
+        Short { _field }: Short,
         counter: Mutex<u8>,
         #[cfg(false)] absent: String,
     ) -> Result<u8, Error> {
@@ -145,7 +149,14 @@ fn parameters_keep_their_patterns_and_conditions() -> Result<(), Error> {
             _unused: Drops::default().probe("pair"),
         };
         assert_eq!(
-            sum(&pair, [2, 0], &(4, String::new()), Unit, Mutex::new(8))?,
+            sum(
+                &pair,
+                [2, 0],
+                &(4, String::new()),
+                Unit,
+                Short { _field: 0 },
+                Mutex::new(8)
+            )?,
             15
         );
         Ok(())

@@ -21,6 +21,7 @@
     unreachable_code,
     unused_braces,
     unused_labels,
+    unused_mut,
     clippy::diverging_sub_expression,
     clippy::used_underscore_binding
 )]
@@ -73,6 +74,12 @@ fn diverging(mut n: u8) -> Result<u8, Error> {
     }
 }
 
+#[distributed_lock(key = "leader", or_else = |_| std::process::abort())]
+#[expect(dead_code, reason = "it only has to compile")]
+async fn lead() -> std::convert::Infallible {
+    std::future::pending().await
+}
+
 #[track_caller]
 #[idempotent(key = "tracking:<id?>")]
 fn tracking(id: Option<u8>, mut n: u8, _unused: String) -> Result<u8, Error> {
@@ -80,8 +87,12 @@ fn tracking(id: Option<u8>, mut n: u8, _unused: String) -> Result<u8, Error> {
     Ok(n)
 }
 
-#[tokio::test]
-async fn functions_under_strict_lints_compile_and_run() -> Result<(), Error> {
+#[test]
+fn functions_under_strict_lints_compile_and_run() -> Result<(), Error> {
+    fnlock_tests::block_on(call_each())
+}
+
+async fn call_each() -> Result<(), Error> {
     let till = Till {
         locks: Locks::memory(),
         name: "till".to_owned(),
