@@ -209,6 +209,7 @@ fn request(plan: &Plan, function: &Function) -> TokenStream {
             Argument::Duration(value) => bind(code!(: #private::Duration), quote!(#value)),
             Argument::Permits(value) => bind(code!(: #private::u32), quote!(#value)),
             Argument::Name(value) => bind(quote!(), quote!(#value)),
+            Argument::Owner(value) => bind(quote!(), code!(&(#value))),
             Argument::Fingerprint(value) => bind(quote!(), borrowed(value)),
         };
         calls.extend(code!(at method.span()=> .#method(#argument)));

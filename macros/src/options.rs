@@ -15,7 +15,7 @@ pub enum Attribute {
 }
 
 const COMMON: &[&str] = &[
-    "key", "ttl", "wait", "max_hold", "on_lost", "lease", "or_else", "locks", "crate",
+    "key", "ttl", "wait", "max_hold", "on_lost", "owner", "lease", "or_else", "locks", "crate",
 ];
 /// Options that may stand alone, for `= true`.
 const FLAGS: &[&str] = &["shared", "reentrant", "replay"];

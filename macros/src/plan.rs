@@ -33,6 +33,7 @@ pub enum Argument {
     Duration(Expr),
     Permits(Expr),
     Name(Expr),
+    Owner(Expr),
     Fingerprint(Expr),
     /// A variant of `OnLost`.
     OnLost(&'static str),
@@ -167,6 +168,7 @@ fn argument(setting: &Setting) -> Result<Option<Argument>> {
             _ => return Err(setting.error("`on_lost` is \"cancel\" or \"finish\"")),
         },
         "name" => Some(Argument::Name(value())),
+        "owner" => Some(Argument::Owner(value())),
         "fingerprint" => Some(Argument::Fingerprint(code(setting)?)),
         _ => None,
     })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::store::Share;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub(crate) share: Share,
     pub(crate) ttl: Duration,
@@ -15,6 +15,8 @@ pub(crate) struct Terms {
     pub(crate) for_record: bool,
     /// One of several keys: `max_hold` and `min_hold` start once the caller has them all.
     pub(crate) one_of_many: bool,
+    /// The caller's own words for who it is.
+    pub(crate) owner: Option<Box<str>>,
 }
 
 impl Terms {
@@ -25,6 +27,7 @@ impl Terms {
         min_hold: Duration::ZERO,
         for_record: false,
         one_of_many: false,
+        owner: None,
     };
 
     pub(crate) fn limits_hold(&self) -> bool {

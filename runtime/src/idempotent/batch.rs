@@ -1,6 +1,7 @@
 //! Running one body for many events, each of which is to take effect once.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::future::ready;
 use std::time::Duration;
 
@@ -97,6 +98,7 @@ impl IdempotentBatch {
         ttl: Duration,
         max_hold: Duration,
         on_lost: OnLost,
+        owner: impl Display,
         label: &'static str
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod record;
 mod replay;
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::future::ready;
 use std::time::Duration;
 
@@ -144,6 +145,14 @@ impl IdempotentRequest {
     pub fn on_lost(self, on_lost: OnLost) -> Self {
         Self {
             lock: self.lock.on_lost(on_lost),
+            ..self
+        }
+    }
+
+    /// See [`LockRequest::owner`].
+    pub fn owner(self, owner: impl Display) -> Self {
+        Self {
+            lock: self.lock.owner(owner),
             ..self
         }
     }

@@ -117,7 +117,7 @@ impl LockRequest {
         };
         let wait = self.wait.unwrap_or_default();
         if let [key] = &**keys {
-            let handle = self.open(key, terms, wait, caller, claims)?;
+            let handle = self.open(key, terms.clone(), wait, caller, claims)?;
             let record = verdict(&handle)
                 .await
                 .map_err(|error| self.about(key, error))?;
@@ -125,7 +125,7 @@ impl LockRequest {
                 return Ok(record);
             }
         } else {
-            Box::pin(self.gather(keys, terms, wait, caller, claims)).await?;
+            Box::pin(self.gather(keys, terms.clone(), wait, caller, claims)).await?;
         }
         if terms.limits_hold()
             && claims
@@ -171,7 +171,7 @@ impl LockRequest {
                 Duration::ZERO
             };
             for key in run {
-                self.open(key, terms, wait, caller, claims)?;
+                self.open(key, terms.clone(), wait, caller, claims)?;
             }
             streak += run.len();
             for (index, key) in (taken..).zip(run) {

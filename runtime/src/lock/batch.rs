@@ -45,7 +45,7 @@ impl LockRequest {
         self.keys.as_ref().map_err(Error::clone)?;
         let (engine, terms) = (self.locks.engine(), self.checked_terms()?);
         engine.check()?;
-        let open = |&key: &&Key| engine.open(key.clone(), None, terms, Duration::ZERO);
+        let open = |&key: &&Key| engine.open(key.clone(), None, terms.clone(), Duration::ZERO);
         let handles: Vec<_> = keys.iter().map(open).collect();
         let handles = DropGuard::new(handles, |open| engine.close(&open, &CloseAction::Unused));
 

@@ -1,6 +1,7 @@
 //! A lock's options, and the ways to take it.
 
 use std::collections::BTreeSet;
+use std::fmt::{self, Display, Write};
 use std::future::ready;
 use std::pin::Pin;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::store::Share;
 use crate::{Error, ErrorKind, Locks};
 
 pub(crate) const MAX_KEYS: usize = 10_000;
+const MAX_OWNER_BYTES: usize = 256;
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MIN_MAX_HOLD: Duration = Duration::from_millis(10);
 
@@ -157,6 +159,15 @@ impl LockRequest {
         self
     }
 
+    /// Free text that says who holds the lock, such as a request id. It is cut at 256 bytes.
+    pub fn owner(mut self, owner: impl Display) -> Self {
+        let mut text = OwnerText::default();
+        // It is only for people to read, so a part of it will do.
+        _ = write!(text, "{owner}");
+        self.terms.owner = Some(text.kept.into());
+        self
+    }
+
     /// Names this kind of lock in metrics and spans, as its key template does for an attribute.
     pub fn label(mut self, template: &'static str) -> Self {
         self.template = template;
@@ -207,7 +218,7 @@ impl LockRequest {
         } else {
             return Ok(Terms {
                 share: if self.shared { Share::Readers } else { share },
-                ..self.terms
+                ..self.terms.clone()
             });
         };
         Err(self.about_first_key(Error::config(problem)))
@@ -307,5 +318,39 @@ impl IntoFuture for LockRequest {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move { self.guard(Caller::Guard).await })
+    }
+}
+
+/// Keeps the start of what is written, and stops a longer text from being formatted.
+#[derive(Default)]
+struct OwnerText {
+    kept: String,
+    is_cut: bool,
+}
+
+impl Write for OwnerText {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if !self.is_cut {
+            let end = text.floor_char_boundary(MAX_OWNER_BYTES - self.kept.len());
+            self.kept.push_str(&text[..end]);
+            self.is_cut = end < text.len();
+        }
+        if self.is_cut { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Locks;
+
+    #[test]
+    fn a_long_owner_is_cut_between_characters() {
+        let locks = Locks::memory();
+        let kept = |owner: &str| {
+            let request = locks.lock("key").owner(format_args!("{}:{owner}", 42));
+            request.checked_terms().unwrap().owner.unwrap()
+        };
+        assert_eq!(&*kept("request"), "42:request");
+        assert_eq!(*kept(&"é".repeat(1000)), format!("42:{}", "é".repeat(126)));
     }
 }

@@ -235,3 +235,16 @@ fn replay_options_shape_what_a_duplicate_gets() -> Done {
         Ok(())
     })
 }
+
+#[tokio::test]
+async fn an_owner_is_anything_display_and_stays_with_the_body() -> Result<(), Error> {
+    #[distributed_lock(key = "lock", owner = request)]
+    #[idempotent(key = "record", owner = format_args!("request {request}"))]
+    async fn handle(request: String) -> Result<String, Error> {
+        Ok(request)
+    }
+
+    let task = tokio::spawn(Locks::memory().scope(handle("7".into())));
+    assert_eq!(task.await.unwrap()?, "7");
+    Ok(())
+}
