@@ -13,6 +13,7 @@ const SLOTS: usize = 16_384;
 pub struct Cluster {
     nodes: Vec<Server>,
     ids: Vec<String>,
+    settings: ServerBuilder,
 }
 
 impl Cluster {
@@ -39,7 +40,11 @@ impl Cluster {
             .iter()
             .map(|node| node.query(&["CLUSTER", "MYID"]))
             .collect();
-        let cluster = Self { nodes, ids };
+        let cluster = Self {
+            nodes,
+            ids,
+            settings,
+        };
 
         for (index, node) in cluster.nodes.iter().enumerate() {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
@@ -63,6 +68,34 @@ impl Cluster {
         }
         cluster.settle();
         cluster
+    }
+
+    /// Gives `primary` a second replica, which is not among [`Self::nodes`].
+    pub fn add_replica(&self, primary: &Server) -> Server {
+        let replica = self.settings.clone().start();
+        for node in &self.nodes {
+            replica.run(&["CLUSTER", "MEET", "127.0.0.1", &node.port().to_string()]);
+        }
+        eventually("the replica knows its primary", || {
+            let follow = ["CLUSTER", "REPLICATE", self.id(primary)];
+            replica.try_query::<()>(&follow).is_ok()
+        });
+        primary.await_replicas(2, &self.key_on(primary, PROBE_KEY));
+        eventually("every node knows the replica", || {
+            // A handshake carries its new role at once.
+            for node in &self.nodes {
+                node.run(&["CLUSTER", "MEET", "127.0.0.1", &replica.port().to_string()]);
+            }
+            std::thread::sleep(Duration::from_millis(300));
+            let replicas = |node| {
+                view(node)
+                    .iter()
+                    .filter(|it| it[2].contains("slave"))
+                    .count()
+            };
+            self.nodes.iter().all(|node| replicas(node) > SHARDS)
+        });
+        replica
     }
 
     /// The URL, with no restart grace.

@@ -7,10 +7,14 @@ mod calls;
 mod cluster;
 #[cfg(doctest)]
 mod docs;
+mod gateway;
+mod mock;
 mod monitor;
+mod network;
 mod port;
 mod process;
 mod proxy;
+mod resp;
 mod sentinel;
 mod server;
 #[cfg(feature = "tls")]
@@ -20,7 +24,10 @@ mod worker;
 
 pub use calls::{LONG, SHORT, fails_with, until_waiters};
 pub use cluster::{Cluster, Migration};
+pub use gateway::Gateway;
+pub use mock::{Mock, MockBuilder};
 pub use monitor::{Command, Monitor};
+pub use network::{Network, Routes};
 pub use proxy::{Fault, Proxy, Trap};
 pub use sentinel::Sentinel;
 pub use server::{NO_GRACE, Server, ServerBuilder};

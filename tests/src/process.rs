@@ -7,6 +7,24 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
+/// The path that a script in `scripts/` prints, or its advice on failure.
+pub(crate) fn locate(script: &str, args: &[&str]) -> Result<String, String> {
+    let output = Command::new("sh")
+        .arg(format!(
+            "{}/../scripts/{script}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .args(args)
+        .output()
+        .map_err(|error| error.to_string())?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
+}
+
 /// A shell that runs a command if this process dies first, which it sees as the end of its input.
 struct Watchdog(Child);
 

@@ -1,4 +1,4 @@
-//! A TCP proxy that delays, silences and cuts connections.
+//! A TCP proxy that delays, throttles, silences and cuts connections.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -57,7 +57,12 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy that passes everything on.
     pub fn start(server: &Server) -> Self {
-        let (port, upstream) = (Port::claim(), server.port());
+        Self::to_port(server.port())
+    }
+
+    /// Starts a proxy in front of whatever listens on a loopback port.
+    pub fn to_port(upstream: u16) -> Self {
+        let port = Port::claim();
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, port.number)).expect("the port is ours");
         let shared = Arc::<Shared>::default();
@@ -95,6 +100,22 @@ impl Proxy {
     /// Adds this much to every round trip. Requests in flight overlap, as on a long wire.
     pub fn delay(&self, round_trip: Duration) {
         self.shared.change(|state| state.delay = round_trip);
+    }
+
+    /// Limits each direction to this rate, which all connections share in turns.
+    pub fn limit(&self, bits_per_second: u32) {
+        self.shared
+            .change(|state| state.bits_per_second = Some(bits_per_second));
+    }
+
+    /// How many bytes clients have sent through.
+    pub fn bytes_sent(&self) -> usize {
+        self.shared.state().bytes[Direction::Requests as usize]
+    }
+
+    /// How many bytes clients have been sent.
+    pub fn bytes_received(&self) -> usize {
+        self.shared.state().bytes[Direction::Replies as usize]
     }
 
     /// Holds all bytes in both directions, on old and new connections, until [`Self::restore`].
@@ -181,6 +202,10 @@ struct State {
     traps: Vec<Trap>,
     links: Vec<Link>,
     links_made: usize,
+    bits_per_second: Option<u32>,
+    /// By [`Direction`]: the bytes passed on, and when the limited wire is next free.
+    bytes: [usize; 2],
+    free_at: [Option<Instant>; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -267,6 +292,10 @@ impl Shared {
         let server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream))?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
+        if state.bits_per_second.is_some() {
+            // Or the kernel would take megabytes at once, which no slow wire does.
+            socket2::SockRef::from(&client).set_recv_buffer_size(64 * 1024)?;
+        }
         let sockets = [client, server].map(Arc::new);
         let id = state.links_made;
         state.links_made += 1;
@@ -289,10 +318,12 @@ impl Shared {
         Ok(())
     }
 
-    fn pass_requests(&self, id: usize, client: &TcpStream, mut server: &TcpStream) {
+    fn pass_requests(&self, id: usize, client: &TcpStream, server: &TcpStream) {
         for bytes in chunks(client) {
             self.state().see_request(id, &bytes);
-            if !self.await_passage(id, Direction::Requests) || server.write_all(&bytes).is_err() {
+            if !self.await_passage(id, Direction::Requests)
+                || self.write(server, &bytes, Direction::Requests).is_err()
+            {
                 break;
             }
         }
@@ -321,7 +352,7 @@ impl Shared {
         &self,
         id: usize,
         queued: mpsc::Receiver<(Instant, Vec<u8>)>,
-        mut client: &TcpStream,
+        client: &TcpStream,
     ) {
         // By default Linux lets a sleep run 50 microseconds over.
         #[cfg(target_os = "linux")]
@@ -329,11 +360,34 @@ impl Shared {
         for (due, bytes) in queued {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             if self.await_passage(id, Direction::Replies) {
-                let _ = client.write_all(&bytes);
+                let _ = self.write(client, &bytes, Direction::Replies);
             }
         }
         self.await_passage(id, Direction::Replies);
         self.change(|state| state.close(id));
+    }
+
+    /// Counts the bytes, and under a limit sends them a packet at a time.
+    fn write(&self, mut to: &TcpStream, bytes: &[u8], direction: Direction) -> std::io::Result<()> {
+        const PACKET: usize = 8 * 1024;
+        let mut state = self.state();
+        state.bytes[direction as usize] += bytes.len();
+        let limit = state.bits_per_second;
+        drop(state);
+        let Some(rate) = limit else {
+            return to.write_all(bytes);
+        };
+        bytes.chunks(PACKET).try_for_each(|packet| {
+            let (now, mut state) = (Instant::now(), self.state());
+            let free_at = state.free_at[direction as usize].get_or_insert(now);
+            // A sleep that ran a little over is made up for.
+            *free_at = (*free_at).max(now - Duration::from_millis(5))
+                + Duration::from_secs(8 * packet.len() as u64) / rate;
+            let turn = free_at.saturating_duration_since(now);
+            drop(state);
+            thread::sleep(turn);
+            to.write_all(packet)
+        })
     }
 
     /// Blocks while bytes are held. False if the link was cut.

@@ -33,8 +33,12 @@ impl Sentinel {
         sentinels: ServerBuilder,
         down_after: Duration,
     ) -> Self {
+        Self::watching(servers.start_with_replicas(2), sentinels, down_after)
+    }
+
+    /// Starts three sentinels for a primary, which comes first, and its replicas.
+    pub fn watching(servers: Vec<Server>, sentinels: ServerBuilder, down_after: Duration) -> Self {
         let name = Self::NAME;
-        let servers = servers.start_with_replicas(2);
         let mut common = sentinels
             .config(format!(
                 "sentinel monitor {name} 127.0.0.1 {} 2",
@@ -163,6 +167,65 @@ impl Sentinel {
                 healthy.count() >= replicas
             });
         }
+    }
+
+    /// Cuts the data servers and sentinels in `minority` off from the rest, until [`Self::heal`].
+    ///
+    /// They find each other by their real addresses, so no proxy can come between. Instead each
+    /// side signs in as a user of its own, to whom the other side denies everything.
+    pub fn partition(&self, minority: &[&Server]) {
+        let sides = |node: &Server| match minority.iter().any(|it| it.port() == node.port()) {
+            true => ["minority", "majority"],
+            false => ["majority", "minority"],
+        };
+        for node in self.servers.iter().chain(&self.sentinels) {
+            for (user, rights) in sides(node).into_iter().zip(["+@all", "-@all"]) {
+                node.run(&["ACL", "SETUSER", user, "on", "nopass", "~*", "&*", rights]);
+            }
+        }
+        let primary = self.primary();
+        for server in &self.servers {
+            server.run(&["CONFIG", "SET", "masteruser", sides(server)[0]]);
+            server.run(&["CONFIG", "SET", "masterauth", "any"]);
+            if sides(server) != sides(primary) {
+                server.run(&["CLIENT", "KILL", "TYPE", "master"]);
+            }
+        }
+        for sentinel in &self.sentinels {
+            let user = sides(sentinel)[0];
+            sentinel.run(&[
+                "SENTINEL",
+                "SET",
+                Self::NAME,
+                "auth-user",
+                user,
+                "auth-pass",
+                "any",
+            ]);
+            sentinel.run(&["SENTINEL", "CONFIG", "SET", "sentinel-user", user]);
+            sentinel.run(&["SENTINEL", "CONFIG", "SET", "sentinel-pass", "any"]);
+        }
+        // Older versions keep the connections that they made under the former name.
+        for node in self.servers.iter().chain(&self.sentinels) {
+            let clients: String = node.query(&["CLIENT", "LIST"]);
+            for client in clients.lines().filter(|it| it.contains(" name=sentinel-")) {
+                let id = client.split([' ', '=']).nth(1).expect("the id comes first");
+                node.run(&["CLIENT", "KILL", "ID", id]);
+            }
+        }
+    }
+
+    /// Ends a partition.
+    pub fn heal(&self) {
+        for node in self.servers.iter().chain(&self.sentinels) {
+            for user in ["minority", "majority"] {
+                node.run(&["ACL", "SETUSER", user, "+@all"]);
+            }
+        }
+        // A sentinel that promoted a server has had it save its settings as they were then.
+        self.servers
+            .iter()
+            .for_each(|server| server.run(&["CONFIG", "REWRITE"]));
     }
 
     fn awake_sentinels(&self) -> impl Iterator<Item = &Server> {

@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use redis::{FromRedisValue, RedisResult};
 
 use crate::port::Port;
-use crate::process::{Process, Scratch};
+use crate::process::{Process, Scratch, locate};
 use crate::{Monitor, PATIENCE, eventually};
 
 /// The URL query that lets a new server grant locks at once.
@@ -15,19 +15,7 @@ pub const NO_GRACE: &str = "?restart_grace=0s";
 
 pub(crate) const PROBE_KEY: &str = "replication-probe";
 
-static BINARY: LazyLock<Result<String, String>> = LazyLock::new(|| {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/redis-server");
-    let output = Command::new("sh")
-        .arg(script)
-        .output()
-        .map_err(|error| error.to_string())?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() {
-        Ok(text(&output.stdout))
-    } else {
-        Err(text(&output.stderr))
-    }
-});
+static BINARY: LazyLock<Result<String, String>> = LazyLock::new(|| locate("redis-server", &[]));
 
 /// The settings of a [`Server`].
 #[derive(Clone, Default)]
@@ -252,6 +240,30 @@ impl Server {
         self.info(field)
             .and_then(|value| value.parse().ok())
             .expect("INFO has the number")
+    }
+
+    /// How often a command such as `"hgetall"` has run, in scripts too. `""` counts them all.
+    pub fn calls_of(&self, command: &str) -> u64 {
+        let stats: String = self.query(&["INFO", "commandstats"]);
+        let calls = stats.lines().filter_map(|line| {
+            let (name, rest) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
+            let calls: u64 = rest.split(',').next()?.parse().ok()?;
+            (command.is_empty() || name == command).then_some(calls)
+        });
+        calls.sum()
+    }
+
+    /// Freezes `replica`, and fills its socket, so that later writes die with this primary.
+    pub fn stall(&self, replica: &Self) {
+        replica.pause();
+        let filler = "x".repeat(1 << 20);
+        (0..12).for_each(|_| self.run(&["SET", "filler", &filler, "PX", "1000"]));
+    }
+
+    /// Sets the `replica-priority`, for restarts too. Sentinel promotes the lowest.
+    pub fn set_priority(&self, priority: u32) {
+        self.run(&["CONFIG", "SET", "replica-priority", &priority.to_string()]);
+        self.run(&["CONFIG", "REWRITE"]);
     }
 
     /// Whether the server is running, not paused, and a primary.

@@ -59,32 +59,17 @@ impl Role {
             std::env::var(ROLE).is_err(),
             "declare every role before spawning a worker"
         );
-        let mut process = Process::spawn(
-            Command::new(std::env::current_exe().expect("the test binary has a path"))
-                .args(["--exact", &self.test, "--nocapture", "--include-ignored"])
-                .env(ROLE, self.name)
-                .env(
-                    ARGS,
-                    args.iter()
-                        .flat_map(|arg| [arg, SEPARATOR])
-                        .collect::<String>(),
-                )
-                .env_remove("FNLOCK_URL")
-                .env_remove("REDIS_URL")
-                .envs(env.iter().copied())
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped()),
-        );
-        let output = BufReader::new(process.child.stdout.take().expect("the output is piped"));
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            let lines = output.lines().map_while(Result::ok);
-            lines
-                .skip_while(|line| line != STARTED)
-                .skip(1)
-                .try_for_each(|line| sender.send(line))
-        });
-        Worker { process, lines }
+        let args: String = args.iter().flat_map(|arg| [arg, SEPARATOR]).collect();
+        let mut command =
+            Command::new(std::env::current_exe().expect("the test binary has a path"));
+        command
+            .args(["--exact", &self.test, "--nocapture", "--include-ignored"])
+            .env(ROLE, self.name)
+            .env(ARGS, args)
+            .env_remove("FNLOCK_URL")
+            .env_remove("REDIS_URL")
+            .envs(env.iter().copied());
+        Worker::start(&mut command, Some(STARTED))
     }
 }
 
@@ -104,6 +89,26 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// Starts a program of its own, for what a test binary cannot do.
+    pub fn program(path: &str, args: &[&str]) -> Self {
+        Self::start(Command::new(path).args(args), None)
+    }
+
+    /// The output up to the line `preamble_end` is left out.
+    fn start(command: &mut Command, preamble_end: Option<&'static str>) -> Self {
+        let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let output = BufReader::new(process.child.stdout.take().expect("the output is piped"));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = output.lines().map_while(Result::ok);
+            if let Some(end) = preamble_end {
+                lines.find(|line| line == end);
+            }
+            lines.try_for_each(|line| sender.send(line))
+        });
+        Self { process, lines }
+    }
+
     /// The process id.
     pub fn pid(&self) -> u32 {
         self.process.child.id()

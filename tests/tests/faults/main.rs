@@ -3,10 +3,17 @@
 mod classic;
 mod connecting;
 mod defaults;
+mod exit;
+mod foreign_code;
+mod forks;
 mod harness;
 mod host;
+mod messages;
 mod network;
+mod outage;
+mod paused_clock;
 mod processes;
+mod runtimes;
 mod simulated;
 mod verdicts;
 mod waiters;
