@@ -183,13 +183,10 @@ impl Sentinel {
                 node.run(&["ACL", "SETUSER", user, "on", "nopass", "~*", "&*", rights]);
             }
         }
-        let primary = self.primary();
         for server in &self.servers {
             server.run(&["CONFIG", "SET", "masteruser", sides(server)[0]]);
             server.run(&["CONFIG", "SET", "masterauth", "any"]);
-            if sides(server) != sides(primary) {
-                server.run(&["CLIENT", "KILL", "TYPE", "master"]);
-            }
+            server.run(&["CLIENT", "KILL", "TYPE", "master"]);
         }
         for sentinel in &self.sentinels {
             let user = sides(sentinel)[0];

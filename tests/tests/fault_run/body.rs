@@ -119,32 +119,43 @@ impl Body {
     }
 
     /// Half of the bodies that cannot be cancelled are plain functions, and half are async.
-    pub fn run(&self, locks: &Locks, runtime: &tokio::runtime::Runtime) -> Outcome {
-        let plain = !self.job.request.cancellable && self.id.is_multiple_of(2);
-        let blocking = |lease: Lease| self.blocking(&lease);
-        let asynchronous = |lease| self.asynchronous(lease);
-        let ran = fnlock::Outcome::Ran;
-        let result = match (self.job.request.kind, plain) {
-            (Kind::Record, true) => self.record(locks).run_blocking(blocking),
-            (Kind::Record, false) => {
-                runtime.block_on(self.record(locks).on_lost(self.on_lost()).run(asynchronous))
-            }
-            (_, true) => self.lock(locks).try_run_blocking(blocking).map(ran),
-            (_, false) => {
+    pub fn is_plain(&self) -> bool {
+        !self.job.request.cancellable && self.id.is_multiple_of(2)
+    }
+
+    pub fn run_blocking(&self, locks: &Locks) -> Outcome {
+        let body = |lease: Lease| self.blocking(&lease);
+        outcome_of(match self.job.request.kind {
+            Kind::Record => self.record(locks).run_blocking(body),
+            _ => self
+                .lock(locks)
+                .try_run_blocking(body)
+                .map(fnlock::Outcome::Ran),
+        })
+    }
+
+    pub async fn run(&self, locks: &Locks) -> Outcome {
+        let body = |lease| self.asynchronous(lease);
+        outcome_of(match self.job.request.kind {
+            Kind::Record => self.record(locks).on_lost(self.on_lost()).run(body).await,
+            _ => {
                 let lock = self.lock(locks).on_lost(self.on_lost());
-                runtime.block_on(lock.try_run(asynchronous)).map(ran)
+                lock.try_run(body).await.map(fnlock::Outcome::Ran)
             }
-        };
-        match result {
-            Ok(fnlock::Outcome::Ran(_)) => Outcome::Ran,
-            Ok(fnlock::Outcome::Replayed(first)) => Outcome::Replayed(first),
-            Err(Failure::Own) => Outcome::Failed,
-            Err(Failure::Lock(error)) => match error.kind() {
-                ErrorKind::Busy => Outcome::Busy,
-                ErrorKind::Unavailable => Outcome::Unavailable,
-                ErrorKind::Lost => Outcome::Lost,
-                kind => Outcome::Unexpected(format!("{kind:?}: {error}")),
-            },
-        }
+        })
+    }
+}
+
+fn outcome_of(result: Result<fnlock::Outcome<CallId>, Failure>) -> Outcome {
+    match result {
+        Ok(fnlock::Outcome::Ran(_)) => Outcome::Ran,
+        Ok(fnlock::Outcome::Replayed(first)) => Outcome::Replayed(first),
+        Err(Failure::Own) => Outcome::Failed,
+        Err(Failure::Lock(error)) => match error.kind() {
+            ErrorKind::Busy => Outcome::Busy,
+            ErrorKind::Unavailable => Outcome::Unavailable,
+            ErrorKind::Lost => Outcome::Lost,
+            kind => Outcome::Unexpected(format!("{kind:?}: {error}")),
+        },
     }
 }

@@ -7,16 +7,20 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use fastrand::Rng;
-use fnlock_tests::{Proxy, Role, Worker, eventually, wait_for};
+use fnlock_tests::{Network, Proxy, Role, Worker, eventually, wait_for};
 
 use crate::deployment::Deployment;
 use crate::history::{
-    Call, CallId, Event, Fault, FaultKind, History, Kind, Outcome, Request, SECOND, Span, Time,
-    WorkerId, now,
+    Call, CallId, Event, Fault, FaultKind, History, Kind, MILLISECOND, Outcome, Request, SECOND,
+    Span, Time, WorkerId, duration, now,
 };
-use crate::worker::{Client, Order, Routes, Settings};
+use crate::worker::{Client, Order, Settings};
 
 const WORKERS: usize = 4;
+
+pub fn linger(rng: &mut Rng, milliseconds: std::ops::Range<u64>) {
+    std::thread::sleep(duration(rng.u64(milliseconds) * MILLISECOND));
+}
 
 /// The history so far, in memory and in a file.
 struct Journal {
@@ -50,8 +54,7 @@ impl Journal {
 /// A place for one worker, with its own proxy to each server.
 pub struct Seat {
     process: Mutex<Option<(WorkerId, Worker)>>,
-    proxies: Vec<Proxy>,
-    routes: Routes,
+    pub network: Network,
     /// Held while a fault is aimed here.
     aimed_at: Mutex<()>,
 }
@@ -65,11 +68,11 @@ impl Seat {
         act(&mut self.process.lock().unwrap().as_mut().unwrap().1)
     }
 
-    pub fn network(&self, change: impl Fn(&Proxy)) {
-        self.proxies.iter().for_each(change);
+    pub fn each_proxy(&self, change: impl Fn(&Proxy)) {
+        self.network.proxies().for_each(change);
     }
 
-    fn order(&self, order: &Order) {
+    pub fn order(&self, order: &Order) {
         self.process(|worker| worker.send(&serde_json::to_string(order).unwrap()));
     }
 }
@@ -78,29 +81,26 @@ pub struct Crew<'a> {
     role: &'a Role,
     client: Client,
     seed: u64,
-    url: String,
-    seats: Vec<Seat>,
+    discovery_url: Option<String>,
+    pub seats: Vec<Seat>,
+    networks: Mutex<()>,
     journal: Mutex<Journal>,
     next_id: AtomicU32,
 }
 
 impl<'a> Crew<'a> {
     pub fn start(role: &'a Role, client: Client, seed: u64, on: &Deployment, file: File) -> Self {
-        let seat = |_| {
-            let proxies: Vec<_> = on.servers().map(Proxy::start).collect();
-            let pairs = on.servers().zip(&proxies);
-            Seat {
-                routes: Routes(pairs.map(|(to, by)| (to.port(), by.port())).collect()),
-                proxies,
-                process: Mutex::default(),
-                aimed_at: Mutex::default(),
-            }
+        let seat = |_| Seat {
+            network: on.network(),
+            process: Mutex::default(),
+            aimed_at: Mutex::default(),
         };
         let crew = Self {
             role,
             client,
             seed,
-            url: on.url(),
+            discovery_url: on.discovery_url(),
+            networks: Mutex::default(),
             seats: (0..WORKERS).map(seat).collect(),
             journal: Mutex::new(Journal {
                 history: History::default(),
@@ -117,12 +117,13 @@ impl<'a> Crew<'a> {
 
     /// Puts a new worker in the seat, killing the one that was there.
     pub fn replace(&self, seat: &Seat) {
+        let only_proxy = || seat.network.proxies().next().unwrap().bare_url();
         let settings = Settings {
             id: self.next_id.fetch_add(1, Ordering::SeqCst),
             client: self.client,
             seed: self.seed,
-            url: self.url.clone(),
-            routes: seat.routes.clone(),
+            url: self.discovery_url.clone().unwrap_or_else(only_proxy),
+            routes: self.discovery_url.as_ref().map(|_| seat.network.routes().0),
         };
         let mut process = seat.process.lock().unwrap();
         if let Some((_, old)) = process.as_mut() {
@@ -143,6 +144,11 @@ impl<'a> Crew<'a> {
             Some((seat, claim))
         });
         free.next().expect("there are more seats than faults")
+    }
+
+    /// Keeps a worker's fault, which ends by restoring its network, out of a partition.
+    pub fn claim_networks(&self) -> MutexGuard<'_, ()> {
+        self.networks.lock().unwrap()
     }
 
     /// Carries out a fault, and writes down when it began and ended.

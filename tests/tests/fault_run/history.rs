@@ -76,6 +76,8 @@ pub enum Outcome {
     Busy,
     Unavailable,
     Lost,
+    /// Its runtime was shut down.
+    Dropped,
     Unexpected(String),
 }
 
@@ -102,12 +104,23 @@ pub enum FaultKind {
     Cut,
     Delay,
     Silence,
+    /// The thread that drives some callers' timers and I/O is blocked.
+    BlockedRuntime,
+    /// A runtime is shut down with calls under way and requests in flight.
+    RuntimeShutdown,
     /// The only server restarts without its data.
     Restart,
+    /// The same, and HAProxy lets nobody in until the server's grace has passed.
+    RestartBehindProxy,
+    FrozenReplica,
     /// A primary is killed, and its replica is promoted.
     CrashFailover,
+    /// The same, while the replica that would be promoted lacks the last writes.
+    CrashWithStalledReplica,
     /// A replica is promoted while its primary is alive.
     PlannedFailover,
+    /// Each side has workers and a primary.
+    Partition,
     Reshard,
     /// Not injected: the worker noticed that the machine had not run it for a while.
     Stall,
@@ -120,7 +133,14 @@ impl FaultKind {
 
     /// Whether it can keep a renewal from being confirmed in time.
     pub fn can_cost_a_lock(self) -> bool {
-        !matches!(self, Self::Kill | Self::Cut | Self::Reshard)
+        !matches!(
+            self,
+            Self::Kill | Self::Cut | Self::BlockedRuntime | Self::RuntimeShutdown | Self::Reshard
+        )
+    }
+
+    fn loses_all_data(self) -> bool {
+        matches!(self, Self::Restart | Self::RestartBehindProxy)
     }
 }
 
@@ -239,6 +259,12 @@ impl History {
         })
     }
 
+    /// Whether `worker` had been answered by Redis before `time`.
+    pub fn was_answered(&self, worker: WorkerId, time: Time) -> bool {
+        let mut calls = self.calls.values().filter(|call| call.worker == worker);
+        calls.any(|call| call.body().is_some_and(|body| body.from < time))
+    }
+
     pub fn killed_at(&self, worker: WorkerId) -> Option<Time> {
         let mut kills = self.faults.iter().filter(|f| f.kind == FaultKind::Kill);
         Some(kills.find(|kill| kill.worker == Some(worker))?.span.from)
@@ -246,7 +272,7 @@ impl History {
 
     /// The restarts, each of which lost every copy of the data, that touch `span`.
     pub fn restarts(&self, span: Span) -> impl Iterator<Item = &Fault> {
-        let restarts = self.faults.iter().filter(|f| f.kind == FaultKind::Restart);
+        let restarts = self.faults.iter().filter(|f| f.kind.loses_all_data());
         restarts.filter(move |restart| restart.span.touches(span))
     }
 }

@@ -8,11 +8,12 @@ mod body;
 mod check;
 mod crew;
 mod deployment;
-mod faults;
 mod history;
 mod recipe;
+mod server_faults;
 mod table;
 mod worker;
+mod worker_faults;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -29,7 +30,13 @@ use deployment::{Deployment, Topology};
 use history::{FaultKind, History, Outcome};
 use worker::Client;
 
-const TOPOLOGIES: [Topology; 3] = [Topology::Single, Topology::Sentinel, Topology::Cluster];
+const TOPOLOGIES: [Topology; 5] = [
+    Topology::Single,
+    Topology::Sentinel,
+    Topology::Cluster,
+    Topology::SingleBehindProxy,
+    Topology::SentinelBehindProxy,
+];
 
 struct Run {
     topology: Topology,
@@ -58,15 +65,15 @@ fn run(role: &Role, client: Client, topology: Topology, rounds: u64) -> Run {
     let mut worker_rng = rng.fork();
     thread::scope(|scope| {
         let on_workers =
-            scope.spawn(|| (0..rounds).for_each(|_| faults::worker_round(&crew, &mut worker_rng)));
-        faults::server_round(&crew, &deployment, &mut rng);
+            scope.spawn(|| (0..rounds).for_each(|_| worker_faults::round(&crew, &mut worker_rng)));
+        server_faults::round(&crew, &deployment, &mut rng);
         while rounds > 2 && !on_workers.is_finished() {
-            faults::server_round(&crew, &deployment, &mut rng);
+            server_faults::round(&crew, &deployment, &mut rng);
         }
     });
     crew.await_progress();
     crew.finish();
-    faults::note_keys_without_expiry(&crew, &deployment);
+    server_faults::note_keys_without_expiry(&crew, &deployment);
     std::fs::write(file.with_extension("log"), deployment.logs()).unwrap();
 
     let history = crew.into_history();
@@ -82,7 +89,7 @@ fn run(role: &Role, client: Client, topology: Topology, rounds: u64) -> Run {
 #[test]
 fn every_promise_holds_under_faults() {
     let role = &Role::new("worker", worker::work);
-    let per_round = (TOPOLOGIES.len() * faults::WORKER_FAULTS.len()) as u64;
+    let per_round = (TOPOLOGIES.len() * worker_faults::KINDS.len()) as u64;
     let rounds = setting("FNLOCK_FAULTS", 2 * per_round).div_ceil(per_round);
     let runs = thread::scope(|scope| {
         let start = |topology| scope.spawn(move || run(role, Client::Fnlock, topology, rounds));
@@ -106,6 +113,8 @@ fn every_promise_holds_under_faults() {
         let succeeded = calls.filter(|call| call.outcome() == Some(&Outcome::Ran));
         let kinds: BTreeSet<_> = succeeded.map(|call| call.request.kind).collect();
         assert_eq!(kinds.len(), 6, "only {kinds:?} ran on {:?}", run.topology);
+        let mut calls = run.history.calls.values();
+        assert!(calls.any(|call| call.outcome() == Some(&Outcome::Dropped)));
     }
 }
 

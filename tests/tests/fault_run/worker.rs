@@ -1,22 +1,25 @@
-//! A worker process: a few threads making calls, and the orders that the run can give it.
+//! A worker process: a few callers on runtimes of several kinds, and the orders that the run can give it.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::mem::DropGuard;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use fastrand::Rng;
 use fnlock::Locks;
-use fnlock_tests::read_line;
+use fnlock_tests::{Routes, read_line};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::body::{Body, LEAVE, report};
 use crate::history::{
-    CallId, Event, Fault, FaultKind, MILLISECOND, Request, Span, WorkerId, duration, now,
+    CallId, Event, Fault, FaultKind, MILLISECOND, Outcome, Request, Span, Time, WorkerId, duration,
+    now,
 };
 use crate::workload::{self, Job};
 
-const CALLERS: u64 = 4;
+/// How many tasks make calls on a runtime that is going to be shut down.
+const DOOMED_TASKS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Client {
@@ -30,7 +33,8 @@ pub struct Settings {
     pub client: Client,
     pub seed: u64,
     pub url: String,
-    pub routes: Routes,
+    /// The [`Routes`] to servers that are discovered. Any other URL names the proxy itself.
+    pub routes: Option<HashMap<u16, u16>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,64 +42,112 @@ pub enum Order {
     /// Make this call, and stay in its body.
     Hold(CallId, Request),
     Leave,
+    /// Block the only thread of the shared runtime, while its callers' own threads go on.
+    BlockRuntime(Time),
+    /// Start another runtime, whose tasks make calls until it is shut down.
+    StartRuntime,
+    ShutDownRuntime,
     Finish,
 }
 
-/// From each server's port to this worker's own proxy for it. Servers announce their real
-/// addresses, so the detour is made when an address is resolved.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Routes(pub HashMap<u16, u16>);
-
-impl redis::io::AsyncDNSResolver for Routes {
-    fn resolve<'a, 'b: 'a>(
-        &'a self,
-        _host: &'b str,
-        port: u16,
-    ) -> redis::RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
-        let proxy = SocketAddr::from((Ipv4Addr::LOCALHOST, self.0[&port]));
-        Box::pin(async move { Ok(Box::new([proxy].into_iter()) as Box<_>) })
-    }
-}
-
 enum Backend {
-    Fnlock(Locks, tokio::runtime::Runtime),
+    Fnlock(Locks),
     Recipe(redis::Client),
 }
 
 impl Backend {
     fn new(settings: &Settings) -> Self {
-        if settings.client == Client::Recipe {
-            let proxy = settings.routes.0.values().next().unwrap();
-            return Self::Recipe(redis::Client::open(("127.0.0.1", *proxy)).unwrap());
-        }
-        let config = redis::AsyncConnectionConfig::new().set_dns_resolver(settings.routes.clone());
-        let locks = Locks::builder(&settings.url).connection_config(config);
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(1).enable_time().build();
-        Self::Fnlock(locks.build().unwrap(), runtime.unwrap())
+        let url = settings.url.as_str();
+        let builder = match (settings.client, settings.routes.clone()) {
+            (Client::Recipe, _) => return Self::Recipe(redis::Client::open(url).unwrap()),
+            (Client::Fnlock, Some(routes)) => Routes(routes).client(url),
+            (Client::Fnlock, None) => Locks::builder(url),
+        };
+        Self::Fnlock(builder.build().unwrap())
     }
 
-    fn call(&self, worker: WorkerId, id: CallId, job: Job) {
-        report(&Event::Began(id, worker, now(), job.request.clone()));
-        let body = Body { id, job };
-        let outcome = match self {
-            Self::Fnlock(locks, runtime) => body.run(locks, runtime),
-            Self::Recipe(client) => crate::recipe::run(&body, client),
+    fn call(&self, worker: WorkerId, runtime: &Runtime, body: &Body) {
+        let mut outcome = begin(worker, body);
+        *outcome = match self {
+            Self::Fnlock(locks) if body.is_plain() => body.run_blocking(locks),
+            Self::Fnlock(locks) => runtime.block_on(body.run(locks)),
+            Self::Recipe(client) => crate::recipe::run(body, client),
         };
-        report(&Event::Ended(id, now(), outcome));
     }
 }
 
+/// Reports that a call begins, and later how it ended, even if it was dropped.
+fn begin(worker: WorkerId, body: &Body) -> DropGuard<Outcome, impl FnOnce(Outcome) + use<>> {
+    let id = body.id;
+    report(&Event::Began(id, worker, now(), body.job.request.clone()));
+    DropGuard::new(Outcome::Dropped, move |outcome| {
+        let outcome = match thread::panicking() {
+            true => Outcome::Unexpected("the call panicked".to_owned()),
+            false => outcome,
+        };
+        report(&Event::Ended(id, now(), outcome));
+    })
+}
+
+/// One caller's calls, each with the pause that follows it.
+fn calls(settings: &Settings) -> impl Iterator<Item = (Body, Time)> + use<> {
+    static NEXT_CALLER: AtomicU64 = AtomicU64::new(1);
+    let caller = NEXT_CALLER.fetch_add(1, Ordering::SeqCst);
+    // Ids below a million are the run's own.
+    let first_id = (u64::from(settings.id) * 10_000 + caller) * 1_000_000;
+    let (client, mut rng) = (settings.client, Rng::with_seed(settings.seed ^ first_id));
+    (first_id..).map(move |id| {
+        let job = match client {
+            Client::Fnlock => workload::any(&mut rng),
+            Client::Recipe => workload::plain_lock(&mut rng),
+        };
+        (Body { id, job }, rng.u64(..150) * MILLISECOND)
+    })
+}
+
+fn threaded_runtime() -> Runtime {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).enable_all().build().unwrap()
+}
+
+fn doomed_runtime(settings: &Settings, backend: &Backend) -> Option<Runtime> {
+    let Backend::Fnlock(locks) = backend else {
+        return None;
+    };
+    let runtime = threaded_runtime();
+    for _ in 0..DOOMED_TASKS {
+        let (worker, locks, calls) = (settings.id, locks.clone(), calls(settings));
+        runtime.spawn(async move {
+            for (body, _pause) in calls {
+                let mut outcome = begin(worker, &body);
+                *outcome = body.run(&locks).await;
+                drop(outcome);
+                tokio::task::yield_now().await;
+            }
+        });
+    }
+    Some(runtime)
+}
+
 pub fn work(args: &[String]) {
-    let settings: Settings = serde_json::from_str(&args[0]).unwrap();
-    let backend = Backend::new(&settings);
-    let finishing = AtomicBool::new(false);
-    let (settings, backend, finishing) = (&settings, &backend, &finishing);
+    let settings: &Settings = &serde_json::from_str(&args[0]).unwrap();
+    let (backend, finishing) = (&Backend::new(settings), &AtomicBool::new(false));
+    let shared = &threaded_runtime();
+    // These two run only during their caller's async calls.
+    let own = &Builder::new_current_thread().enable_all().build().unwrap();
+    let without_io = &Builder::new_current_thread().enable_time().build().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| watch_for_stalls(settings.id, finishing));
-        for caller in 0..CALLERS {
-            scope.spawn(move || make_calls(settings, backend, caller, finishing));
+        for runtime in [shared, shared, own, without_io] {
+            let calls = calls(settings).take_while(|_| !finishing.load(Ordering::SeqCst));
+            scope.spawn(move || {
+                for (body, pause) in calls {
+                    backend.call(settings.id, runtime, &body);
+                    thread::sleep(duration(pause));
+                }
+            });
         }
+        let mut doomed = None;
         loop {
             match serde_json::from_str(&read_line()).unwrap() {
                 Order::Hold(id, request) => {
@@ -105,29 +157,20 @@ pub fn work(args: &[String]) {
                         length: None,
                         fails: false,
                     };
-                    scope.spawn(move || backend.call(settings.id, id, job));
+                    scope.spawn(move || backend.call(settings.id, shared, &Body { id, job }));
                 }
                 Order::Leave => LEAVE.store(true, Ordering::SeqCst),
+                Order::BlockRuntime(time) => {
+                    shared.spawn(async move { thread::sleep(duration(time)) });
+                }
+                Order::StartRuntime => doomed = doomed_runtime(settings, backend),
+                Order::ShutDownRuntime => drop(doomed.take()),
                 Order::Finish => return finishing.store(true, Ordering::SeqCst),
             }
         }
     });
-    if let Backend::Fnlock(locks, _) = backend {
+    if let Backend::Fnlock(locks) = backend {
         locks.shutdown_blocking();
-    }
-}
-
-fn make_calls(settings: &Settings, backend: &Backend, caller: u64, finishing: &AtomicBool) {
-    // Ids below a million are the run's own.
-    let first_id = (u64::from(settings.id) * CALLERS + caller + 1) * 1_000_000;
-    let mut rng = Rng::with_seed(settings.seed ^ first_id);
-    for id in (first_id..).take_while(|_| !finishing.load(Ordering::SeqCst)) {
-        let job = match settings.client {
-            Client::Fnlock => workload::any(&mut rng),
-            Client::Recipe => workload::plain_lock(&mut rng),
-        };
-        backend.call(settings.id, id, job);
-        thread::sleep(duration(rng.u64(..150) * MILLISECOND));
     }
 }
 

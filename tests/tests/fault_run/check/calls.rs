@@ -72,5 +72,14 @@ fn ends_in_time(history: &History, call: &Call) -> bool {
     };
     // A body that was cancelled may have been waiting for its fence.
     let to_leave = TIMEOUT + call.finished.map_or(TIMEOUT, |_| 0);
-    within(Span::new(call.began, body.from), to_enter) && within(Span::new(body.to, end), to_leave)
+    // One that was out of contact may wait, until its deadline, to learn whether its key survived.
+    let leaving = Span::new(body.to, end);
+    let outages = history
+        .faults_on(call, leaving)
+        .filter(|fault| fault.kind.can_cost_a_lock());
+    let until_contact = outages
+        .map(|fault| fault.span.to + RECONNECT - body.to)
+        .max();
+    let to_leave = to_leave.max(until_contact.unwrap_or(0).min(call.request.ttl));
+    within(Span::new(call.began, body.from), to_enter) && within(leaving, to_leave)
 }

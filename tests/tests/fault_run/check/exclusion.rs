@@ -18,13 +18,14 @@ pub fn check_overlaps(history: &History, key: &str, bodies: &[&Call], verdict: &
             let believes = call.held().is_some_and(|held| held.to >= at);
             let excuse = if believes {
                 missed_restart(history, call, at)
+                    .or_else(|| raced_a_stranger(history, call, newcomer))
             } else {
                 cause_of_loss(history, call)
             };
             match excuse {
                 Some(fault) => {
                     verdict.excused.push((call.id, fault));
-                    if !was_told(history, call, newcomer, believes.then_some(fault)) {
+                    if !was_told(history, call, newcomer) {
                         verdict.report(Broken::OverlapWithoutLost, key, [call.id, newcomer.id]);
                     }
                     if outranks(call, newcomer) {
@@ -67,7 +68,7 @@ fn cause_of_loss(history: &History, call: &Call) -> Option<Fault> {
     super::calls::fault_behind_loss(history, call, Span::new(last_held, noticed))
 }
 
-/// The only excuse for a lease that is wrong: the server lost its data, the lease outlasts the
+/// The main excuse for a lease that is wrong: the server lost its data, the lease outlasts the
 /// grace, and the holder was out of reach for so much of the grace that it could not find out.
 fn missed_restart(history: &History, call: &Call, at: Time) -> Option<Fault> {
     if call.request.ttl <= RESTART_GRACE {
@@ -82,28 +83,38 @@ fn missed_restart(history: &History, call: &Call, at: Time) -> Option<Fault> {
             .filter(|fault| fault.kind == FaultKind::Silence || fault.kind.stops_the_process())
             .find(|fault| entered < restart.span.from && at <= fault.span.to + RECONNECT)
             .map(|cut_off| Fault {
-                kind: FaultKind::Restart,
+                kind: restart.kind,
                 ..*cut_off
             })
     })
 }
 
-/// Whether the old holder's call ended as it must. `cut_off` is set if it missed a restart.
-fn was_told(history: &History, old: &Call, new: &Call, cut_off: Option<Fault>) -> bool {
+/// The other excuse: a proxy kept everyone out for the whole grace, and the rival is a new process,
+/// which cannot know that. It may then get in while the holder is still reconnecting.
+fn raced_a_stranger(history: &History, old: &Call, new: &Call) -> Option<Fault> {
+    let at = new.steps[0].at;
+    let mut restarts = history.restarts(Span::new(old.steps[0].at, at));
+    let raced = |restart: &&Fault| {
+        restart.kind == FaultKind::RestartBehindProxy
+            && old.steps[0].at < restart.span.from
+            && at <= restart.span.to + RECONNECT
+            && !history.was_answered(new.worker, restart.span.from)
+    };
+    restarts.find(raced).copied()
+}
+
+/// Whether the old holder's call ended as it must.
+fn was_told(history: &History, old: &Call, new: &Call) -> bool {
     let Some((ended, outcome)) = &old.ended else {
         return history.killed_at(old.worker).is_some();
     };
     match outcome {
-        Outcome::Lost | Outcome::Failed => true,
+        Outcome::Lost | Outcome::Failed | Outcome::Dropped => true,
         // A finished run is still recorded where its rival has left nothing.
         Outcome::Ran if old.request.kind == Kind::Record => {
             let mut restarts = history.restarts(Span::new(new.began, *ended));
             new.outcome() != Some(&Outcome::Ran) || restarts.next().is_some()
         }
-        // Nothing could reach it before its body was over.
-        Outcome::Ran => cut_off
-            .zip(old.finished)
-            .is_some_and(|(fault, finished)| finished <= fault.span.to + RECONNECT),
         _ => false,
     }
 }

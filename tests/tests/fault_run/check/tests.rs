@@ -131,6 +131,46 @@ fn a_restart_excuses_only_a_holder_that_was_cut_off_from_it() {
 }
 
 #[test]
+fn a_holder_that_missed_a_restart_must_not_succeed() {
+    let old = with(holder(1, Kind::Lock, 100, 4_500), |call| {
+        call.request.ttl *= 30
+    });
+    let faults = [
+        fault(FaultKind::Restart, None),
+        fault(FaultKind::Silence, Some(1)),
+    ];
+    assert_eq!(
+        broken([old, rival()], &faults),
+        [Broken::OverlapWithoutLost]
+    );
+}
+
+#[test]
+fn a_restart_behind_a_proxy_excuses_only_a_rival_that_never_knew_the_old_server() {
+    let old = ending(holder(1, Kind::Lock, 100, 4_500), Outcome::Lost);
+    let restart = [Fault {
+        span: span(200, 3_900),
+        ..fault(FaultKind::RestartBehindProxy, None)
+    }];
+    assert_eq!(broken([old.clone(), rival()], &restart), []);
+    let earlier = with(holder(0, Kind::Lock, 10, 20), |call| call.worker = 2);
+    assert_eq!(
+        broken([earlier, old, rival()], &restart),
+        [Broken::TwoHolders]
+    );
+}
+
+#[test]
+fn a_callers_runtime_is_no_excuse_for_a_loss() {
+    for kind in [FaultKind::BlockedRuntime, FaultKind::RuntimeShutdown] {
+        assert_eq!(
+            broken([stale()], &[fault(kind, Some(1))]),
+            [Broken::LostWithoutFault]
+        );
+    }
+}
+
+#[test]
 fn readers_and_permits_share_a_key_only_within_their_limits() {
     let together = |kinds: &[Kind]| {
         let calls = (1..).zip(kinds);
