@@ -56,7 +56,16 @@ impl Gateway {
         for server in servers {
             config += &format!("   - {}:1\n", server.address());
         }
-        let args = ["-c", "config", "-a", "127.0.0.1", "-s", &statistics];
+        let args = [
+            "-c",
+            "config",
+            "-o",
+            "log",
+            "-a",
+            "127.0.0.1",
+            "-s",
+            &statistics,
+        ];
         Self::start("nutcracker", ports, &config, &args)
     }
 

@@ -5,12 +5,18 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use fnlock::{Builder, Locks};
 
-use crate::Proxy;
+use crate::{Proxy, Server, ServerBuilder};
 
 /// A proxy for each server.
 pub struct Network(HashMap<u16, Proxy>);
 
 impl Network {
+    /// Settings for sentinels and their servers that leave a client no way around its network. It
+    /// uses its resolver for a sentinel only when it signs in there as it does on the servers.
+    pub fn sentinel_settings() -> ServerBuilder {
+        Server::builder().password("secret")
+    }
+
     /// Starts a proxy in front of each of these loopback ports.
     pub fn to(ports: impl IntoIterator<Item = u16>) -> Self {
         let proxy = |port| (port, Proxy::to_port(port));

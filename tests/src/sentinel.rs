@@ -36,6 +36,13 @@ impl Sentinel {
         Self::watching(servers.start_with_replicas(2), sentinels, down_after)
     }
 
+    /// Starts a deployment that promotes its second server if it can. All have these `settings`.
+    pub fn with_a_favourite(settings: ServerBuilder, down_after: Duration) -> Self {
+        let servers = settings.clone().start_with_replicas(2);
+        servers[1].set_priority(10);
+        Self::watching(servers, settings, down_after)
+    }
+
     /// Starts three sentinels for a primary, which comes first, and its replicas.
     pub fn watching(servers: Vec<Server>, sentinels: ServerBuilder, down_after: Duration) -> Self {
         let name = Self::NAME;
@@ -93,6 +100,13 @@ impl Sentinel {
             addresses(&self.sentinels),
             Self::NAME
         )
+    }
+
+    /// As [`Self::url_with`], with the servers' password if they have one.
+    pub fn signed_url(&self, query: &str) -> String {
+        let password = self.servers[0].password();
+        let start = password.map_or("://".to_owned(), |password| format!("://:{password}@"));
+        self.url_with(query).replace("://", &start)
     }
 
     /// The three data servers, whatever their roles are now.

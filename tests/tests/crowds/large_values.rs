@@ -73,32 +73,39 @@ fn many_large_results_at_once_are_each_sent_once_and_harm_no_bystander() {
     assert_uploads_harm_nobody(30, 50 * MEGABIT);
 }
 
-#[test]
-fn many_replays_at_once_neither_fill_the_servers_memory_nor_harm_a_bystander() {
-    const RECORDS: usize = 4;
+/// The server's memory shows how many replies it has had to hold at once.
+fn assert_replays_harm_nobody(records: usize, replays: usize) {
     let server = Server::start();
     let direct = client(server.url());
-    block_on(try_join_all(
-        (0..RECORDS).map(|number| report(&direct, number, SIZE)),
-    ))
-    .unwrap();
+    for number in 0..records {
+        block_on(report(&direct, number, SIZE)).unwrap();
+    }
     let peak_before = server.count("used_memory_peak");
 
     let (_proxy, locks) = over_a_link(&server, 100 * MEGABIT);
-    let replays = unharmed(&locks, || {
-        let calls = (0..80).map(|number| report(&locks, number % RECORDS, 0));
-        block_on(in_time(try_join_all(calls))).unwrap()
+    let replay = async |number| {
+        let outcome = report(&locks, number % records, 0).await?;
+        assert!(matches!(outcome, Outcome::Replayed(text) if text.len() == SIZE));
+        Ok::<_, Error>(())
+    };
+    unharmed(&locks, || {
+        block_on(in_time(try_join_all((0..replays).map(replay)))).unwrap()
     });
-    assert!(
-        replays
-            .iter()
-            .all(|it| matches!(it, Outcome::Replayed(text) if text.len() == SIZE))
-    );
     let growth = server.count("used_memory_peak") - peak_before;
     assert!(
         growth < 20 * SIZE as u64,
         "the server took {growth} more bytes"
     );
+}
+
+#[test]
+fn many_replays_of_one_large_result_neither_fill_the_servers_memory_nor_harm_a_bystander() {
+    assert_replays_harm_nobody(1, 500);
+}
+
+#[test]
+fn replays_of_many_large_results_neither_fill_the_servers_memory_nor_harm_a_bystander() {
+    assert_replays_harm_nobody(50, 50);
 }
 
 /// The first call and its duplicate may each fail, but they end, and a success is not repeated.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fnlock_tests::{Cluster, Gateway, Network, Sentinel, Server};
+use fnlock_tests::{Cluster, Gateway, Network, Sentinel, Server, ServerBuilder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topology {
@@ -49,7 +49,8 @@ impl Deployment {
         use Topology::{SentinelBehindProxy, SingleBehindProxy};
         let servers = match topology {
             Topology::Single | SingleBehindProxy => Servers::Single(Box::new([Server::start()])),
-            Topology::Sentinel | SentinelBehindProxy => Servers::Sentinel(sentinel()),
+            Topology::Sentinel => Servers::Sentinel(sentinel(Network::sentinel_settings())),
+            SentinelBehindProxy => Servers::Sentinel(sentinel(Server::builder())),
             Topology::Cluster => Servers::Cluster(Cluster::start()),
         };
         let recovery = match topology {
@@ -73,7 +74,7 @@ impl Deployment {
     /// The URL, where workers discover servers. It has no options: the run tests the defaults.
     pub fn discovery_url(&self) -> Option<String> {
         match (&self.servers, &self.haproxy) {
-            (Servers::Sentinel(sentinel), None) => Some(sentinel.bare_url()),
+            (Servers::Sentinel(sentinel), None) => Some(sentinel.signed_url("")),
             (Servers::Cluster(cluster), None) => Some(cluster.bare_url()),
             _ => None,
         }
@@ -113,10 +114,8 @@ impl Deployment {
 ///
 /// With timeouts this short, rival sentinels can each promote a replica, which would be a fault
 /// that the history does not show. So all of them vote, but only the first starts a failover.
-fn sentinel() -> Sentinel {
-    let servers = Server::builder().start_with_replicas(2);
-    servers[1].set_priority(10);
-    let sentinel = Sentinel::watching(servers, Server::builder(), Duration::from_secs(1));
+fn sentinel(settings: ServerBuilder) -> Sentinel {
+    let sentinel = Sentinel::with_a_favourite(settings, Duration::from_secs(1));
     for voter in &sentinel.sentinels()[1..] {
         voter.run(&["SENTINEL", "SET", Sentinel::NAME, "quorum", "9"]);
     }

@@ -1,9 +1,10 @@
 //! Services with a quirk that must not keep fnlock from connecting.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use fnlock::{ErrorKind, Locks};
-use fnlock_tests::{Cluster, Mock, NO_GRACE, Network, Server, eventually, fails_with};
+use fnlock_tests::{Cluster, Mock, NO_GRACE, Server, eventually, fails_with};
 
 use crate::support::{assert_granted, client, try_call};
 
@@ -36,9 +37,9 @@ fn a_short_timeout_works_without_info() {
     let server = Server::builder().config(user).start();
     let url = server.url().replace("://", "://app:secret@") + "&timeout=150ms&allow_eviction=true";
     // A busy machine can miss so short a limit, but not every time.
-    let mut attempts =
-        (0..50).map(|_| try_call(&Locks::builder(&url).connect_blocking()?, "order"));
-    assert!(attempts.any(|attempt| attempt.is_ok()));
+    let attempt = || try_call(&Locks::builder(&url).connect_blocking()?, "order");
+    let outcome = (0..50).fold(attempt(), |last, _| last.or_else(|_| attempt()));
+    outcome.unwrap();
 }
 
 /// A cluster of one node, which gives out the mock's address as its own.
@@ -87,22 +88,33 @@ fn a_database_number_is_refused_on_a_cluster_that_has_none() {
     );
 }
 
-/// The seed knows no node's host. Its redirections still name them.
+/// Knows one name, which has only the seed's port, and asks no name server.
+struct SeedOnly(u16);
+
+impl redis::io::AsyncDNSResolver for SeedOnly {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        host: &'b str,
+        port: u16,
+    ) -> redis::RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        let exists = host == "127.0.0.1" || (host, port) == ("localhost", self.0);
+        let address = exists.then(|| SocketAddr::from(([127, 0, 0, 1], port)));
+        Box::pin(async move { Ok(Box::new(address.into_iter()) as Box<_>) })
+    }
+}
+
+/// The seed knows no node's host, and its own leads to none of them. Its redirections still name them.
 #[test]
 fn a_question_mark_in_cluster_slots_is_an_unknown_host() {
     let cluster = Cluster::steady();
     let seed = Mock::builder().replace("CLUSTER SLOTS", "$9\r\n127.0.0.1\r\n", "$1\r\n?\r\n");
     let seed = seed.start(&cluster.nodes()[..1]);
-    // On this network a host named `?` resolves to nothing, and no name server is asked.
-    let network = Network::to(
-        cluster
-            .nodes()
-            .iter()
-            .map(Server::port)
-            .chain([seed.port()]),
-    );
-    let url = seed.url().replace("redis://", "redis-cluster://");
-    let locks = network.routes().client(&url).build().unwrap();
+    let config = redis::AsyncConnectionConfig::new().set_dns_resolver(SeedOnly(seed.port()));
+    let url = format!("redis-cluster://localhost:{}{NO_GRACE}", seed.port());
+    let locks = Locks::builder(url)
+        .connection_config(config)
+        .build()
+        .unwrap();
     for primary in cluster.primaries() {
         let tag = (0..).map(|number| format!("{{{number}}}"));
         let mut tags = tag.filter(|tag| cluster.primary_of(tag).port() == primary.port());

@@ -9,7 +9,7 @@ use fnlock_tests::{Gateway, LONG, Mock, PATIENCE, Proxy, Server, eventually, fai
 use crate::support::{GRACE, assert_granted, client};
 
 /// Runs a body that is cut off as it starts, and that then does `meanwhile`. If `comes_back`, the
-/// network returns a second after the body has ended.
+/// network returns after the body has ended, and later than the default `timeout`.
 fn cut_off_call(
     ttl: Duration,
     comes_back: bool,
@@ -25,7 +25,7 @@ fn cut_off_call(
             meanwhile(&server);
             if comes_back {
                 scope.spawn(|| {
-                    sleep(GRACE / 2);
+                    sleep(2 * GRACE);
                     proxy.restore();
                 });
             }

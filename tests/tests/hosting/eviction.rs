@@ -96,6 +96,6 @@ fn with_consent_a_rise_in_evicted_keys_brings_a_warning() {
         program
             .lines_so_far()
             .iter()
-            .any(|line| line.contains("evict"))
+            .any(|line| line.contains("WARN") && line.contains("evict"))
     });
 }

@@ -13,9 +13,7 @@ use crate::support::{assert_granted, assert_unavailable, charge, client, try_cal
 
 /// Sentinels that notice no outage by themselves, and that would promote the second server.
 fn with_a_favourite() -> Sentinel {
-    let servers = Server::builder().start_with_replicas(2);
-    servers[1].set_priority(10);
-    Sentinel::watching(servers, Server::builder(), PATIENCE)
+    Sentinel::with_a_favourite(Network::sentinel_settings(), PATIENCE)
 }
 
 #[test]
@@ -54,7 +52,7 @@ fn a_record_is_not_repeated_when_the_favourite_replica_stalls_and_the_primary_di
     let [primary, favourite, _] = sentinel.servers() else {
         unreachable!()
     };
-    let (locks, runs) = (client(sentinel.url()), AtomicU32::new(0));
+    let (locks, runs) = (client(sentinel.signed_url(NO_GRACE)), AtomicU32::new(0));
     assert_granted(&locks, "before");
 
     primary.stall(favourite);
@@ -112,7 +110,18 @@ fn assert_loses_no_grant(locks: &Locks, heir: &Server, promote: impl FnOnce() + 
     assert_eq!(lost.count(), 0, "of {} grants", guards.len());
 }
 
-fn order_failover(leader: &Server) {
+/// Has `leader` promote the favourite. The news is held up, as it is for a moment in any failover:
+/// the other sentinels do not hear it, and the other replica goes on confirming.
+fn order_failover(sentinel: &Sentinel, leader: &Server) {
+    sentinel.servers()[2].run(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof"]);
+    leader.run(&[
+        "SENTINEL",
+        "SET",
+        Sentinel::NAME,
+        "rename-command",
+        "PUBLISH",
+        "UNHEARD",
+    ]);
     eventually("the sentinel begins a failover", || {
         leader
             .try_query::<()>(&["SENTINEL", "FAILOVER", Sentinel::NAME])
@@ -120,7 +129,6 @@ fn order_failover(leader: &Server) {
     });
 }
 
-/// The other replica goes on confirming for a moment after the heir has left.
 fn assert_loses_no_grant_with_the_leader(hinder: impl FnOnce(&Proxy) + Send) {
     let sentinel = with_a_favourite();
     let [_, favourite, _] = sentinel.servers() else {
@@ -129,10 +137,14 @@ fn assert_loses_no_grant_with_the_leader(hinder: impl FnOnce(&Proxy) + Send) {
     let leader = &sentinel.sentinels()[2];
     let nodes = sentinel.servers().iter().chain(sentinel.sentinels());
     let network = Network::to(nodes.map(Server::port));
-    let locks = network.routes().client(&sentinel.url()).build().unwrap();
+    let locks = network
+        .routes()
+        .client(&sentinel.signed_url(NO_GRACE))
+        .build()
+        .unwrap();
     assert_loses_no_grant(&locks, favourite, || {
         hinder(network.proxy(leader.port()));
-        order_failover(leader);
+        order_failover(&sentinel, leader);
     });
 }
 
@@ -148,16 +160,16 @@ fn a_planned_failover_whose_leader_answers_late_loses_no_grant() {
 
 #[test]
 fn a_planned_failover_to_a_replica_that_was_just_down_loses_no_grant() {
-    let sentinel = with_a_favourite();
+    let sentinel = Sentinel::with_a_favourite(Network::sentinel_settings(), Duration::from_secs(1));
     let [primary, favourite, _] = sentinel.servers() else {
         unreachable!()
     };
-    let locks = client(sentinel.url());
+    let locks = client(sentinel.signed_url(NO_GRACE));
     assert_loses_no_grant(&locks, favourite, || {
         primary.stall(favourite);
-        sleep(Duration::from_millis(2500));
+        sleep(Duration::from_secs(4));
         favourite.resume();
-        order_failover(&sentinel.sentinels()[0]);
+        order_failover(&sentinel, &sentinel.sentinels()[0]);
     });
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use fnlock_tests::{Cluster, LONG, Network, PATIENCE, Server, eventually};
+use fnlock_tests::{Cluster, LONG, NO_GRACE, Network, PATIENCE, Sentinel, Server, eventually};
 
-use crate::support::{assert_granted, assert_unavailable, client, granted_within, watch};
+use crate::support::{assert_granted, assert_unavailable, client, granted_within};
 
 #[test]
 fn under_sentinel_a_key_is_not_granted_on_both_sides_of_a_partition() {
-    let sentinel = watch(Server::builder().start_with_replicas(2));
+    let sentinel = Sentinel::with_a_favourite(Network::sentinel_settings(), Duration::from_secs(1));
     let [primary, near, far] = sentinel.servers() else {
         unreachable!()
     };
@@ -16,8 +16,12 @@ fn under_sentinel_a_key_is_not_granted_on_both_sides_of_a_partition() {
     let is_minority = |port| minority.iter().any(|node| node.port() == port);
     let nodes = sentinel.servers().iter().chain(sentinel.sentinels());
     let networks = [(); 2].map(|()| Network::to(nodes.clone().map(Server::port)));
-    let [inside, outside] =
-        (networks.each_ref()).map(|it| it.routes().client(&sentinel.url()).build().unwrap());
+    let [inside, outside] = (networks.each_ref()).map(|it| {
+        it.routes()
+            .client(&sentinel.signed_url(NO_GRACE))
+            .build()
+            .unwrap()
+    });
     assert_granted(&inside, "before");
     assert_granted(&outside, "before");
 
