@@ -54,7 +54,7 @@ pub fn round(crew: &Crew, deployment: &Deployment, rng: &mut Rng) {
                         restart(rng, holder);
                         if body_ends_first {
                             seat.order(&Order::Leave);
-                            linger(rng, 1_000..4_000);
+                            linger(rng, 3_000..4_500);
                         }
                         seat.each_proxy(Proxy::restore);
                     });

@@ -20,7 +20,7 @@ fn used_runtime(locks: &Locks) -> Runtime {
 }
 
 async fn make_calls(locks: &Locks) {
-    for _ in 0..20 {
+    for _ in 0..100 {
         locks.lock("other").run(|_| async {}).await.unwrap();
     }
 }
@@ -174,4 +174,16 @@ fn connections_do_not_pile_up_over_many_short_lived_runtimes_and_threads() {
     );
     drop(locks);
     eventually("the connections close", || proxy.connections() == 0);
+}
+
+#[test]
+fn the_connections_of_runtimes_that_were_busy_close_with_them() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let locks = client(proxy.url());
+    (0..30).for_each(|_| drop(used_runtime(&locks)));
+    eventually("only the client's own connections are left", || {
+        proxy.connections() <= 3
+    });
+    block_on(in_time(make_calls(&locks)));
 }
