@@ -1,11 +1,11 @@
-//! Draws every ratio to a peer as an SVG bar, on a logarithmic axis so that a loss by half is as
+//! Draws each headline ratio as an SVG bar, on a logarithmic axis so that a loss by half is as
 //! long as a win by double.
 
 use std::fmt::{self, Display};
 
-use crate::report::{Ratio, Report, times};
+use crate::report::{Headline, Report, times};
 
-const WIDTH: f64 = 980.0;
+const WIDTH: f64 = 900.0;
 const ROW: f64 = 19.0;
 const TOP: f64 = 76.0;
 const PLOT_LEFT: f64 = 470.0;
@@ -19,25 +19,28 @@ pub struct Chart<'a>(pub &'a [Report]);
 
 impl Display for Chart<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let groups = self.0.iter().filter(|report| !report.ratios.is_empty());
-        let rows: usize = groups.clone().map(|report| report.ratios.len() + 1).sum();
+        let groups = self.0.iter().filter(|report| !report.headlines.is_empty());
+        let rows: usize = groups
+            .clone()
+            .map(|report| report.headlines.len() + 1)
+            .sum();
         let bottom = TOP + ROW * rows as f64 + 8.0;
         let height = bottom + 28.0;
         writeln!(
             out,
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12" fill="#222">
 <rect width="{WIDTH}" height="{height}" fill="#fff"/>
-<text x="12" y="26" font-size="16" font-weight="bold">How many times better fnlock is than each peer</text>
-<text x="12" y="46">Right of 1x, in blue, fnlock wins. Left of 1x, in orange, it loses. A black mark is the target. The axis is logarithmic.</text>"##
+<text x="12" y="26" font-size="16" font-weight="bold">How many times better fnlock is than its best peer</text>
+<text x="12" y="46">Right of 1x, in blue, fnlock wins. Left of 1x, in orange, it loses. The axis is logarithmic.</text>"##
         )?;
         axis(out, bottom)?;
         let mut y = TOP;
         for report in groups {
             y += ROW;
             text(out, 12.0, y, r#"font-weight="bold""#, &report.title)?;
-            for ratio in &report.ratios {
+            for headline in &report.headlines {
                 y += ROW;
-                bar(out, y, ratio)?;
+                bar(out, y, headline)?;
             }
         }
         writeln!(out, "</svg>")
@@ -66,24 +69,18 @@ fn axis(out: &mut fmt::Formatter<'_>, bottom: f64) -> fmt::Result {
     Ok(())
 }
 
-fn bar(out: &mut fmt::Formatter<'_>, y: f64, ratio: &Ratio) -> fmt::Result {
-    let (even, end) = (position(1.0), position(ratio.value));
-    let colour = if ratio.value < 1.0 { LOSS } else { WIN };
-    text(out, 24.0, y, "", &ratio.label)?;
+fn bar(out: &mut fmt::Formatter<'_>, y: f64, headline: &Headline) -> fmt::Result {
+    let (even, end) = (position(1.0), position(headline.ratio));
+    let colour = if headline.ratio < 1.0 { LOSS } else { WIN };
+    let label = format!("{}: {}", headline.work, headline.measure);
+    text(out, 24.0, y, "", &label)?;
     rectangle(
         out,
         [even.min(end), y - 10.0, (end - even).abs().max(1.0), 12.0],
         colour,
     )?;
     let style = format!(r#"text-anchor="end" font-weight="bold" fill="{colour}""#);
-    text(out, PLOT_RIGHT + 64.0, y, &style, &times(ratio.value))?;
-    if let Some(target) = ratio.target {
-        rectangle(out, [position(target) - 1.0, y - 12.0, 2.0, 16.0], "#000")?;
-        if ratio.value < target {
-            text(out, PLOT_RIGHT + 72.0, y, "", &format!("missed {target}x"))?;
-        }
-    }
-    Ok(())
+    text(out, PLOT_RIGHT + 64.0, y, &style, &times(headline.ratio))
 }
 
 fn rectangle(

@@ -1,5 +1,6 @@
 //! Times fnlock beside its peers on real Redis servers. `cargo bench -- --help` lists the options.
 
+mod allocations;
 mod chart;
 mod load;
 mod meter;
@@ -15,6 +16,7 @@ mod scenarios;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use options::Options;
 use race::Bench;
@@ -33,6 +35,7 @@ fn run() -> Result<()> {
     let Some(options) = Options::from_command_line()? else {
         return Ok(());
     };
+    allow_many_connections();
     if let Some(scenario) = options.child {
         println!("{}", serde_json::to_string(&run_here(scenario, &options)?)?);
         return Ok(());
@@ -54,6 +57,15 @@ fn run() -> Result<()> {
         page::write(&conditions, &reports)?;
     }
     Ok(())
+}
+
+/// A thousand clients need more files than the usual soft limit. The servers inherit the new one.
+fn allow_many_connections() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(20_000);
+    limit.current = limit.current.map(|current| current.max(wanted));
+    // If it is refused, only the largest crowds fail, and they say why.
+    let _ = setrlimit(Resource::Nofile, limit);
 }
 
 fn run_here(scenario: &Scenario, options: &Options) -> Result<Report> {

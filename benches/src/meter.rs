@@ -14,6 +14,8 @@ pub struct Meter {
 #[derive(Default)]
 pub struct Spent {
     pub cpu_seconds: f64,
+    /// How many were opened.
+    pub connections: f64,
     /// By lower-case name. Commands that a script calls count too.
     pub commands: HashMap<String, f64>,
 }
@@ -57,6 +59,7 @@ impl Meter {
             output,
             Spent {
                 cpu_seconds,
+                connections: self.total("stats", &["total_connections_received"])?,
                 commands,
             },
         ))
@@ -86,11 +89,16 @@ impl Meter {
     }
 
     fn cpu_seconds(&mut self) -> Result<f64> {
-        let infos = self.ask::<InfoDict>("INFO cpu")?;
+        self.total("cpu", &["used_cpu_sys", "used_cpu_user"])
+    }
+
+    /// Adds up these fields of a section of `INFO`, over all servers.
+    fn total(&mut self, section: &str, fields: &[&str]) -> Result<f64> {
+        let infos = self.ask::<InfoDict>(&format!("INFO {section}"))?;
         (infos.iter())
-            .flat_map(|info| ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field)))
+            .flat_map(|info| fields.iter().map(|field| info.get::<f64>(field)))
             .sum::<Option<f64>>()
-            .context("INFO has no CPU times")
+            .with_context(|| format!("INFO lacks one of {fields:?}"))
     }
 
     fn ask<T: FromRedisValue>(&mut self, words: &str) -> Result<Vec<T>> {
@@ -112,7 +120,7 @@ fn command_calls(line: &str) -> Option<(&str, f64)> {
     Some((name, rest.split(',').next()?.parse().ok()?))
 }
 
-/// This process's resident memory, in bytes. Counting in the allocator would slow every other row.
+/// This process's resident memory, in bytes.
 pub fn resident_bytes() -> Result<f64> {
     let stats = memory_stats::memory_stats().context("this system does not report memory use")?;
     Ok(stats.physical_mem as f64)

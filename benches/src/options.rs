@@ -12,11 +12,11 @@ const USAGE: &str = "\
 Usage: cargo bench -- [SCENARIO]... [OPTION]...
 
   --rounds N      take the median of N rounds (default 5)
-  --round TIME    the length of a round, such as 2s (default 400ms; `hot` and `wide` scale it)
+  --round TIME    the length of a round, such as 2s (default 300ms; some scenarios scale it)
   --only NAME     run one contender, named as in the tables, such as fnlock or recipe
   --work TEXT     run only the rows whose work holds these words, such as '256 tasks'
   --quick         one short round and a fiftieth of the keys: shows that it runs, not how fast
-  --write         put the tables in docs/performance.md and draw docs/performance.svg
+  --write         put the headline figures in docs/performance.md and draw docs/performance.svg
 ";
 
 pub struct Options {
@@ -73,7 +73,7 @@ impl Options {
         ensure!(round != Some(Duration::ZERO), "--round must be above zero");
         ensure!(
             !write || (named.is_empty() && only.is_none() && work.is_none()),
-            "--write replaces every table, so it needs a whole run: name no scenario, --only or --work"
+            "--write replaces every headline figure, so it needs a whole run: name no scenario, --only or --work"
         );
         if named.is_empty() {
             named.extend(scenarios::ALL);
@@ -81,7 +81,7 @@ impl Options {
         Ok(Some(Self {
             scenarios: named,
             rounds: rounds.unwrap_or(if quick { 1 } else { 5 }),
-            round: round.unwrap_or(Duration::from_millis(if quick { 100 } else { 400 })),
+            round: round.unwrap_or(Duration::from_millis(if quick { 100 } else { 300 })),
             only,
             work,
             quick,

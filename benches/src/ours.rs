@@ -1,4 +1,4 @@
-//! fnlock as a contender: the attribute with its default settings, around an empty body.
+//! fnlock as a contender: its default settings, and an empty body.
 
 use anyhow::Result;
 use fnlock::{Locks, distributed_lock};
@@ -26,6 +26,11 @@ impl Ours {
     #[distributed_lock(key = "order:<call.id()>", locks = self.locks)]
     pub async fn cycle(&mut self, call: Call) -> Result<()> {
         Ok(())
+    }
+
+    pub async fn cycle_guard(&mut self, call: Call) -> Result<()> {
+        let guard = self.locks.lock(format!("order:{}", call.id())).await?;
+        Ok(guard.release().await?)
     }
 
     #[distributed_lock(key = "order:<call.id()>", locks = self.locks)]

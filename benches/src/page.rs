@@ -1,4 +1,4 @@
-//! Puts a run's tables and chart into the docs.
+//! Puts a run's headline figures and their chart into the docs.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -10,7 +10,7 @@ use fnlock_tests::Server;
 use crate::chart::Chart;
 use crate::meter::Meter;
 use crate::options::Options;
-use crate::report::{Report, counted};
+use crate::report::{Report, Table, counted, number, times};
 
 const START: &str = "<!-- cargo bench -- --write: start -->";
 const END: &str = "<!-- cargo bench -- --write: end -->";
@@ -31,11 +31,28 @@ pub fn conditions(options: &Options) -> Result<String> {
     Ok(format!(
         "Measured on {cores} ({processor}, {}), shared with {version} on loopback. Figures are \
          medians of {} of {}, interleaved. A ratio says how many times better fnlock is than the \
-         peer, so under 1x is a loss.{warning}",
+         best peer, so under 1x is a loss.{warning}",
         std::env::consts::OS,
         counted(options.rounds, "round"),
         humantime::format_duration(options.round),
     ))
+}
+
+fn headlines(reports: &[Report]) -> Table {
+    let mut table = Table::default();
+    for report in reports {
+        for headline in &report.headlines {
+            table.add([
+                ("Work", format!("{}: {}", report.title, headline.work)),
+                ("Measure", headline.measure.clone()),
+                ("fnlock", number(headline.ours)),
+                ("Best peer", headline.peer.clone()),
+                ("Its figure", number(headline.theirs)),
+                ("Ratio", times(headline.ratio)),
+            ]);
+        }
+    }
+    table
 }
 
 /// Replaces what stands between the page's markers, which are added at its end if it has none.
@@ -53,12 +70,11 @@ pub fn write(conditions: &str, reports: &[Report]) -> Result<()> {
         }
         None => (page.as_str(), "\n"),
     };
-    let tables: Vec<String> = reports.iter().map(Report::to_string).collect();
-    let tables = tables.join("\n");
+    let table = headlines(reports);
     fs::create_dir_all(&docs)?;
     fs::write(
         &path,
-        format!("{before}{START}\n\n{conditions}\n\n{tables}\n{END}{after}"),
+        format!("{before}{START}\n\n{conditions}\n\n{table}\n{END}{after}"),
     )?;
     fs::write(docs.join("performance.svg"), Chart(reports).to_string())?;
     eprintln!("Wrote docs/performance.md and docs/performance.svg.");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::runtime::Runtime;
 
+use crate::allocations;
 use crate::load::{Contender, Failures, Job, Tally, Waited};
 use crate::meter::{Meter, Spent};
 use crate::options::Options;
@@ -65,12 +66,17 @@ impl<'a> Bench<'a> {
             for turn in number..number + field.len() {
                 let turn = turn % field.len();
                 meter.flush()?;
-                let (mut tally, spent) = meter.during(|| field[turn].run_round(round))?;
+                let run = || allocations::during(|| field[turn].run_round(round));
+                let ((mut tally, allocations), spent) = meter.during(run)?;
                 tally.waits.sort_unstable();
                 entries[turn]
                     .failures
                     .add(std::mem::take(&mut tally.failures));
-                entries[turn].rounds.push(Round { tally, spent });
+                entries[turn].rounds.push(Round {
+                    tally,
+                    spent,
+                    allocations,
+                });
             }
         }
         Ok(Race {
@@ -114,6 +120,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 pub struct Round {
     tally: Tally,
     spent: Spent,
+    allocations: u64,
 }
 
 impl Round {
@@ -123,6 +130,10 @@ impl Round {
 
     pub fn redis_micros_per_call(&self) -> f64 {
         self.spent.cpu_seconds * 1e6 / self.tally.calls as f64
+    }
+
+    pub fn allocations_per_call(&self) -> f64 {
+        self.allocations as f64 / self.tally.calls as f64
     }
 
     pub fn commands_per_call(&self) -> f64 {

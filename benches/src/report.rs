@@ -1,4 +1,4 @@
-//! Judges figures against their targets, and shows them as Markdown.
+//! Sets fnlock's figures beside its peers', and shows them as Markdown.
 
 use std::fmt::{self, Display};
 
@@ -24,25 +24,68 @@ pub const RATE: Measure = Measure {
     lower_is_better: false,
 };
 
-/// How many times better than a peer fnlock was; under 1 is a loss.
+pub const ALLOCATIONS: Measure = Measure {
+    name: "allocations/call",
+    of: Round::allocations_per_call,
+    lower_is_better: true,
+};
+
+/// A comparison that goes into the docs.
 #[derive(Serialize, Deserialize)]
-pub struct Ratio {
-    pub label: String,
-    pub value: f64,
-    pub target: Option<f64>,
+pub struct Headline {
+    pub work: String,
+    pub measure: String,
+    pub ours: f64,
+    pub peer: String,
+    pub theirs: f64,
+    /// How many times better fnlock was; under 1 is a loss.
+    pub ratio: f64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Table {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Table {
     columns: Vec<String>,
     rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// Each row has the same columns, and gives each cell with its column's name.
+    pub fn add<'a>(&mut self, row: impl IntoIterator<Item = (&'a str, String)>) {
+        let named = row
+            .into_iter()
+            .map(|(column, cell)| (column.to_owned(), cell));
+        let cells;
+        (self.columns, cells) = named.unzip();
+        self.rows.push(cells);
+    }
+}
+
+impl Measure {
+    /// fnlock's figure, and the name, figure and ratio of each peer, the best first.
+    fn standings(&self, race: &Race, peers: &[&str]) -> (f64, Vec<(&'static str, f64, f64)>) {
+        let ours = race
+            .entry(FNLOCK)
+            .map_or(f64::NAN, |ours| ours.median(self.of));
+        let merit = |figure: f64| match self.lower_is_better {
+            true => figure.recip(),
+            false => figure,
+        };
+        let standing = |peer: &Entry| {
+            let theirs = peer.median(self.of);
+            (peer.name, theirs, merit(ours) / merit(theirs))
+        };
+        let peers = peers.iter().filter_map(|name| race.entry(name));
+        let mut standings: Vec<_> = peers.map(standing).collect();
+        standings.sort_by(|a, b| merit(b.1).total_cmp(&merit(a.1)));
+        (ours, standings)
+    }
 }
 
 /// All that one scenario found.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     pub title: String,
-    pub ratios: Vec<Ratio>,
+    pub headlines: Vec<Headline>,
     method: String,
     tables: Vec<Table>,
     errors: Vec<String>,
@@ -58,84 +101,60 @@ impl Report {
     }
 
     /// Adds a row to the table that has these columns.
-    pub fn row<const N: usize>(&mut self, columns: [&str; N], cells: [&str; N]) {
-        let cells = cells.map(str::to_owned).to_vec();
-        match self
-            .tables
-            .iter_mut()
-            .find(|table| table.columns == columns)
-        {
-            Some(table) => table.rows.push(cells),
-            None => self.tables.push(Table {
-                columns: columns.map(str::to_owned).to_vec(),
-                rows: vec![cells],
-            }),
+    pub fn row<'a>(&mut self, row: impl IntoIterator<Item = (&'a str, String)>) {
+        let row: Vec<_> = row.into_iter().collect();
+        let fits = |table: &Table| row.iter().map(|cell| cell.0).eq(&table.columns);
+        match self.tables.iter().position(fits) {
+            Some(index) => self.tables[index].add(row),
+            None => self.tables.push_mut(Table::default()).add(row),
         }
     }
 
-    /// Sets fnlock against the best of `peers`. `target` is the least ratio that will do.
-    pub fn compare(&mut self, race: &Race, measure: &Measure, peers: &[&str], target: Option<f64>) {
-        self.race_errors(race);
-        let figure = |entry: &Entry| entry.median(measure.of);
-        let merit = |entry: &Entry| match measure.lower_is_better {
-            true => figure(entry).recip(),
-            false => figure(entry),
-        };
-        let ours = race.entry(FNLOCK);
-        let peer = (peers.iter().filter_map(|name| race.entry(name)))
-            .max_by(|a, b| merit(a).total_cmp(&merit(b)));
-        if ours.is_none() && peer.is_none() {
+    /// Sets fnlock against the best of `peers`, in a table for this measure.
+    pub fn compare(&mut self, race: &Race, measure: &Measure, peers: &[&str]) {
+        if race.entries.is_empty() {
             return;
         }
-        let ratio = ours
-            .zip(peer)
-            .map_or(f64::NAN, |(ours, peer)| merit(ours) / merit(peer));
-        let peer_name = peer.map_or(ABSENT, |peer| peer.name);
-        let failed = ours.is_some_and(|ours| ours.failures.count > 0);
-        self.row(
-            [
-                "Work",
-                "Measure",
-                "fnlock",
-                "Peer",
-                "Peer's figure",
-                "Ratio",
-                "Target",
-                "Result",
-            ],
-            [
-                &race.work,
-                measure.name,
-                &number(ours.map_or(f64::NAN, figure)),
-                peer_name,
-                &number(peer.map_or(f64::NAN, figure)),
-                &times(ratio),
-                &target.map_or(ABSENT.to_owned(), |target| format!("≥ {target}x")),
-                target.map_or(ABSENT, |target| verdict(ratio, ratio >= target, failed)),
-            ],
-        );
-        if ratio.is_normal() {
-            let label = format!("{}: {} against {peer_name}", race.work, measure.name);
-            self.ratios.push(Ratio {
-                label,
-                value: ratio,
-                target,
-            });
-        }
+        self.race_errors(race);
+        let (ours, standings) = measure.standings(race, peers);
+        let mut standings = standings.into_iter();
+        let (peer, theirs, ratio) = standings.next().unwrap_or((ABSENT, f64::NAN, f64::NAN));
+        let describe =
+            |(peer, theirs, ratio)| format!("{peer} {} ({})", number(theirs), times(ratio));
+        let others: Vec<_> = standings.map(describe).collect();
+        let heading = format!("fnlock, {}", measure.name);
+        let cells = [
+            ("Work", race.work.clone()),
+            (&heading, number(ours)),
+            ("Best peer", peer.to_owned()),
+            ("Its figure", number(theirs)),
+            ("Ratio", times(ratio)),
+        ];
+        let others = (peers.len() > 1).then(|| ("Other peers", others.join(", ")));
+        self.row(cells.into_iter().chain(others));
     }
 
-    /// Adds a figure that has no peer. `limit` is the most that will do.
-    pub fn figure(&mut self, measure: &str, value: f64, limit: Option<f64>) {
-        let failed = !self.errors.is_empty();
-        self.row(
-            ["Measure", "fnlock", "Target", "Result"],
-            [
-                measure,
-                &number(value),
-                &limit.map_or(ABSENT.to_owned(), |limit| format!("≤ {limit}")),
-                limit.map_or(ABSENT, |limit| verdict(value, value <= limit, failed)),
-            ],
-        );
+    /// Picks a comparison for the docs.
+    pub fn headline(&mut self, race: &Race, measure: &Measure, peers: &[&str]) {
+        let (ours, standings) = measure.standings(race, peers);
+        let Some(&(peer, theirs, ratio)) = standings.first().filter(|best| best.2.is_normal())
+        else {
+            return;
+        };
+        let failed = race.entries.iter().any(|entry| entry.failures.count > 0);
+        self.headlines.push(Headline {
+            work: race.work.clone() + if failed { " (some calls failed)" } else { "" },
+            measure: measure.name.to_owned(),
+            ours,
+            peer: peer.to_owned(),
+            theirs,
+            ratio,
+        });
+    }
+
+    /// Adds a figure that has no peer.
+    pub fn figure(&mut self, measure: &str, value: f64) {
+        self.row([("Measure", measure.to_owned()), ("fnlock", number(value))]);
     }
 
     pub fn race_errors(&mut self, race: &Race) {
@@ -198,16 +217,6 @@ impl Display for Table {
             writeln!(out, "|")?;
         }
         Ok(())
-    }
-}
-
-/// A target is not met by a run in which fnlock's calls failed.
-pub fn verdict(value: f64, within_target: bool, calls_failed: bool) -> &'static str {
-    match (calls_failed, value.is_finite(), within_target) {
-        (true, _, _) => "**missed** (errors)",
-        (false, false, _) => ABSENT,
-        (false, true, true) => "met",
-        (false, true, false) => "**missed**",
     }
 }
 

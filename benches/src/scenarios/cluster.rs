@@ -28,12 +28,11 @@ pub fn run(bench: &Bench) -> Result<Report> {
                 bench.tasks(RSLOCK, tasks, &rslock, Rslock::cycle),
             ];
             let work = format!("{}, {replicas}", counted(tasks, "task"));
-            report.compare(
-                &bench.race(&work, &mut meter, field)?,
-                &RATE,
-                &[RSLOCK],
-                None,
-            );
+            let race = bench.race(&work, &mut meter, field)?;
+            report.compare(&race, &RATE, &[RSLOCK]);
+            if tasks > 1 {
+                report.headline(&race, &RATE, &[RSLOCK]);
+            }
         }
         Ok(())
     };

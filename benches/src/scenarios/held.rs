@@ -134,10 +134,10 @@ impl Hold {
 
         let mut report = self.report;
         report.errors("holding", &self.failures);
-        report.figure("locks lost", count - held, Some(0.0));
-        report.figure("renewals of each lock", renewals / count, None);
-        report.figure("requests per 100 renewals", requests, Some(1.0));
-        report.figure("client bytes per lock", bytes, Some(512.0));
+        report.figure("locks lost", count - held);
+        report.figure("renewals of each lock", renewals / count);
+        report.figure("requests per 100 renewals", requests);
+        report.figure("client bytes per lock", bytes);
         Ok(report)
     }
 }

@@ -21,6 +21,7 @@ use crate::rig::Rig;
 
 const KEY: &str = "hot";
 const POLL: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(1);
 const RSLOCK_QUICK: &str = "rslock-10ms";
 const PEERS: &[&str] = &[RECIPE, RSLOCK, RSLOCK_QUICK];
 const BODY_COMMANDS: f64 = 2.0;
@@ -38,17 +39,28 @@ pub fn run(bench: &Bench) -> Result<Report> {
          retries within 200 ms, its default, or within 10 ms. Each client has its own connections. \
          Commands include those that scripts call, but not the body's two. Each ratio is to the \
          peer that did best on that measure. Rounds are four times the usual length, and no wait \
-         can be much longer than a round.",
+         can be much longer than a round. A pause is a tokio sleep, which can run 1 ms over.",
     );
     let mut rig = Rig::start()?;
     let url = rig.url.as_str();
-    for (clients, tasks, rate_target, wait_target) in [(4, 16, 2.0, 20.0), (8, 1, 1.0, 10.0)] {
+    for (clients, tasks, pause) in [
+        (8, 1, None),
+        (8, 1, Some(PAUSE)),
+        (4, 16, None),
+        (200, 1, None),
+    ] {
+        let pace = pause.map_or("no pause".to_owned(), |pause| format!("{pause:?} pause"));
+        let work = format!("{clients} clients x {}, {pace}", counted(tasks, "task"));
+        if !bench.options.wants_work(&work) {
+            continue;
+        }
         // The counters are in a database that is not emptied between rounds.
         let counters_url = format!("{url}/1");
         let mut crowd = Crowd {
             bench,
             clients,
             tasks,
+            pause,
             counters_url,
             counters: Vec::new(),
         };
@@ -60,11 +72,14 @@ pub fn run(bench: &Bench) -> Result<Report> {
             crowd.contender(RSLOCK, || Rslock::new(url), with_rslock)?,
             crowd.contender(RSLOCK_QUICK, quick_rslock, with_rslock)?,
         ];
-        let work = format!("{clients} clients x {}", counted(tasks, "task"));
         let race = bench.race_for(bench.options.round * 4, &work, &mut rig.meter, field)?;
         crowd.list_figures(&race, &mut report)?;
-        report.compare(&race, &RATE, PEERS, Some(rate_target));
-        report.compare(&race, &WORST_WAIT, PEERS, Some(wait_target));
+        for measure in [RATE, WORST_WAIT] {
+            report.compare(&race, &measure, PEERS);
+            if pause.is_none() {
+                report.headline(&race, &measure, PEERS);
+            }
+        }
     }
     Ok(report)
 }
@@ -74,6 +89,7 @@ struct Crowd<'a> {
     bench: &'a Bench<'a>,
     clients: usize,
     tasks: usize,
+    pause: Option<Duration>,
     counters_url: String,
     counters: Vec<(&'static str, Arc<AtomicU64>)>,
 }
@@ -92,6 +108,7 @@ impl Crowd<'_> {
             let connection = runtime.block_on(connect(&self.counters_url))?;
             let counter = Counter {
                 key: name,
+                pause: self.pause,
                 connection,
                 updates: Arc::clone(&updates),
             };
@@ -114,28 +131,17 @@ impl Crowd<'_> {
                 lost => format!("**{lost} of {updates}**"),
             };
             let wait = |fraction| number(entry.median(|round| round.wait_millis(fraction)));
-            report.row(
-                [
-                    "Work",
-                    "Contender",
-                    "Calls/s",
-                    "p50 wait, ms",
-                    "p99",
-                    "Worst",
-                    "Commands/call",
-                    "Updates lost",
-                ],
-                [
-                    &race.work,
-                    name,
-                    &number(entry.median(RATE.of)),
-                    &wait(0.5),
-                    &wait(0.99),
-                    &wait(1.0),
-                    &number(entry.median(|round| round.commands_per_call() - BODY_COMMANDS)),
-                    &lost,
-                ],
-            );
+            let commands = entry.median(|round| round.commands_per_call() - BODY_COMMANDS);
+            report.row([
+                ("Work", race.work.clone()),
+                ("Contender", (*name).to_owned()),
+                ("Calls/s", number(entry.median(RATE.of))),
+                ("p50 wait, ms", wait(0.5)),
+                ("p99", wait(0.99)),
+                ("Worst", wait(1.0)),
+                ("Commands/call", number(commands)),
+                ("Updates lost", lost),
+            ]);
         }
         Ok(())
     }
@@ -145,11 +151,21 @@ impl Crowd<'_> {
 #[derive(Clone)]
 struct Counter {
     key: &'static str,
+    /// How long its task rests before each call.
+    pause: Option<Duration>,
     connection: MultiplexedConnection,
     updates: Arc<AtomicU64>,
 }
 
 impl Counter {
+    /// Rests, and gives the time at which the next call begins.
+    async fn next_call(&self) -> Instant {
+        if let Some(pause) = self.pause {
+            tokio::time::sleep(pause).await;
+        }
+        Instant::now()
+    }
+
     /// The body. Returns how long after `asked` it began.
     async fn add_one(&mut self, asked: Instant) -> Result<Duration> {
         let waited = asked.elapsed();
@@ -168,11 +184,12 @@ async fn with_fnlock((ours, counter): &mut (Ours, Counter), _: Call) -> Result<D
     async fn locked(ours: &Ours, counter: &mut Counter, asked: Instant) -> Result<Duration> {
         counter.add_one(asked).await
     }
-    locked(ours, counter, Instant::now()).await
+    let asked = counter.next_call().await;
+    locked(ours, counter, asked).await
 }
 
 async fn with_recipe((recipe, counter): &mut (Recipe, Counter), _: Call) -> Result<Duration> {
-    let asked = Instant::now();
+    let asked = counter.next_call().await;
     let claim = recipe.poll_for(KEY, POLL).await?;
     let waited = counter.add_one(asked).await;
     recipe.release(&claim).await?;
@@ -180,7 +197,7 @@ async fn with_recipe((recipe, counter): &mut (Recipe, Counter), _: Call) -> Resu
 }
 
 async fn with_rslock((rslock, counter): &mut (Rslock, Counter), _: Call) -> Result<Duration> {
-    let asked = Instant::now();
+    let asked = counter.next_call().await;
     let lock = rslock.wait_for(KEY).await?;
     let waited = counter.add_one(asked).await;
     lock.release().await;

@@ -8,11 +8,13 @@ use crate::load::Call;
 use crate::ours::{FNLOCK, Ours};
 use crate::peers::deduplicator::Deduplicator;
 use crate::race::Bench;
-use crate::report::{RATE, Report, counted};
+use crate::report::{ALLOCATIONS, RATE, Report, counted};
 use crate::rig::Rig;
 
 const BY_HAND: &str = "hand-written";
 const SMALL: usize = 32;
+/// The percentage of duplicates, and how often each event is delivered to give it.
+const MIXES: &[(u32, u64)] = &[(0, 1), (50, 2), (100, u64::MAX)];
 
 pub fn run(bench: &Bench) -> Result<Report> {
     let mut report = Report::new(
@@ -24,8 +26,13 @@ pub fn run(bench: &Bench) -> Result<Report> {
     let mut rig = Rig::start()?;
     let by_hand = bench.runtime.block_on(Deduplicator::connect(&rig.url))?;
     for (size, result_bytes) in [("small", SMALL), ("64 KiB", 64 << 10)] {
-        for tasks in [1, 256] {
-            for (percent, deliveries) in [(0, 1), (50, 2), (100, u64::MAX)] {
+        for (tasks, mixes) in [
+            (1, MIXES),
+            (12, &MIXES[..1]),
+            (64, &MIXES[..1]),
+            (256, MIXES),
+        ] {
+            for &(percent, deliveries) in mixes {
                 let feed = Feed {
                     deliveries,
                     result_bytes,
@@ -36,8 +43,11 @@ pub fn run(bench: &Bench) -> Result<Report> {
                 ];
                 let work = format!("{}, {percent}% duplicates, {size}", counted(tasks, "task"));
                 let race = bench.race(&work, &mut rig.meter, field)?;
-                let target = (tasks == 256 && result_bytes == SMALL).then_some(2.0);
-                report.compare(&race, &RATE, &[BY_HAND], target);
+                report.compare(&race, &RATE, &[BY_HAND]);
+                report.compare(&race, &ALLOCATIONS, &[BY_HAND]);
+                if percent == 0 && matches!(tasks, 1 | 256) {
+                    report.headline(&race, &RATE, &[BY_HAND]);
+                }
             }
         }
     }

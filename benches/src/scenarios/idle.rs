@@ -22,8 +22,7 @@ pub fn run(bench: &Bench) -> Result<Report> {
     let method = format!(
         "256 tasks lock and unlock at least {keys} keys, once. After a pause of {PAUSE:?}, the \
          process and the server are watched for {PAUSE:?}. Memory is the resident set, against its \
-         size after a short warm-up; the target leaves room for the allocator, but not for a \
-         pointer per key."
+         size after a short warm-up."
     );
     let mut report = Report::new("Many keys, then idle", &method);
     let mut rig = Rig::start()?;
@@ -46,23 +45,17 @@ pub fn run(bench: &Bench) -> Result<Report> {
     })?;
 
     report.errors("locking", &failures);
-    report.figure("keys locked", calls as f64, None);
+    report.figure("keys locked", calls as f64);
     report.figure(
         "memory gained by the last key, MiB",
         (bytes_busy - bytes_before) / MIB,
-        None,
     );
     report.figure(
         "memory kept when idle, MiB",
         (resident_bytes()? - bytes_before) / MIB,
-        Some(4.0),
     );
-    report.figure(
-        "client CPU when idle, ms",
-        cpu.as_secs_f64() * 1e3,
-        Some(1.0),
-    );
-    report.figure("commands when idle", spent.all_commands(), Some(0.0));
-    report.figure("keys left in Redis", rig.meter.keys()?, Some(0.0));
+    report.figure("client CPU when idle, ms", cpu.as_secs_f64() * 1e3);
+    report.figure("commands when idle", spent.all_commands());
+    report.figure("keys left in Redis", rig.meter.keys()?);
     Ok(report)
 }

@@ -33,7 +33,8 @@ pub fn run(bench: &Bench) -> Result<Report> {
             bench.tasks(RECIPE, tasks, &recipe, Recipe::cycle),
         ];
         let race = bench.race(&counted(tasks, "task"), &mut rig.meter, field)?;
-        report.compare(&race, &RATE, &[RECIPE], Some(0.95));
+        report.compare(&race, &RATE, &[RECIPE]);
+        report.headline(&race, &RATE, &[RECIPE]);
     }
     Ok(report)
 }

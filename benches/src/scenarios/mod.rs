@@ -1,6 +1,7 @@
 //! The scenarios, by name.
 
 mod cluster;
+mod crowds;
 mod distinct;
 mod held;
 mod hot;
@@ -27,7 +28,9 @@ const fn scenario(name: &'static str, run: fn(&Bench) -> Result<Report>) -> Scen
 }
 
 pub const ALL: &[Scenario] = &[
-    scenario("distinct", distinct::run),
+    scenario("distinct", distinct::by_attribute),
+    scenario("guards", distinct::by_guards),
+    scenario("current-thread", distinct::on_one_thread),
     scenario("link", link::run),
     scenario("hot", hot::run),
     scenario("idempotent", idempotent::run),
@@ -36,6 +39,12 @@ pub const ALL: &[Scenario] = &[
     scenario("permits", sharing::permits),
     scenario("readers", sharing::readers),
     scenario("plain", plain::run),
+    scenario("clients", crowds::clients::run),
+    scenario("semaphore", crowds::semaphore::run),
+    scenario("refusals", crowds::refusals::run),
+    scenario("large-values", crowds::large_values::run),
+    scenario("flood", crowds::flood::run),
+    scenario("pollers", crowds::pollers::run),
     scenario("held", held::by_guards),
     scenario("held-calls", held::by_calls),
     scenario("idle", idle::run),

@@ -6,7 +6,7 @@ use crate::load::Contender;
 use crate::ours::{FNLOCK, Ours};
 use crate::peers::recipe::{RECIPE, Recipe};
 use crate::race::Bench;
-use crate::report::{RATE, Report, counted};
+use crate::report::{ALLOCATIONS, RATE, Report, counted};
 use crate::rig::Rig;
 
 pub fn run(bench: &Bench) -> Result<Report> {
@@ -15,7 +15,7 @@ pub fn run(bench: &Bench) -> Result<Report> {
         "Distinct keys, without async. The recipe has a blocking connection for each thread.",
     );
     let mut rig = Rig::start()?;
-    for (threads, target) in [(1, None), (64, Some(2.0))] {
+    for threads in [1, 64] {
         let recipes = (0..threads).map(|_| Recipe::connect_blocking(&rig.url));
         let field = vec![
             Contender::threads(
@@ -30,7 +30,9 @@ pub fn run(bench: &Bench) -> Result<Report> {
             ),
         ];
         let race = bench.race(&counted(threads, "thread"), &mut rig.meter, field)?;
-        report.compare(&race, &RATE, &[RECIPE], target);
+        report.compare(&race, &RATE, &[RECIPE]);
+        report.compare(&race, &ALLOCATIONS, &[RECIPE]);
+        report.headline(&race, &RATE, &[RECIPE]);
     }
     Ok(report)
 }

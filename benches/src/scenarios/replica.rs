@@ -33,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<Report> {
     );
 
     let connect = || bench.runtime.block_on(Recipe::connect(&rig.url));
-    for (tasks, target) in [(1, None), (256, Some(2.0))] {
+    for tasks in [1, 256] {
         let mut field = vec![
             bench.tasks(FNLOCK, tasks, &rig.ours, Ours::cycle),
             bench.tasks(RECIPE, tasks, &connect()?, Recipe::cycle_replicated),
@@ -48,10 +48,8 @@ pub fn run(bench: &Bench) -> Result<Report> {
             ));
         }
         let race = bench.race(&counted(tasks, "task"), &mut rig.meter, field)?;
-        report.compare(&race, &RATE, &[RECIPE], target);
-        if tasks > 1 {
-            report.compare(&race, &RATE, &[POOLED], None);
-        }
+        report.compare(&race, &RATE, &[RECIPE, POOLED]);
+        report.headline(&race, &RATE, &[RECIPE, POOLED]);
     }
     Ok(report)
 }

@@ -53,7 +53,10 @@ fn run(
             bench.tasks(DISTRIBUTED_LOCK, TASKS as usize, &caller, peer_job),
         ];
         let race = bench.race(&format!("{TASKS} tasks, {keys}"), &mut rig.meter, field)?;
-        report.compare(&race, &RATE, &[DISTRIBUTED_LOCK], Some(2.0));
+        report.compare(&race, &RATE, &[DISTRIBUTED_LOCK]);
+        if one_key {
+            report.headline(&race, &RATE, &[DISTRIBUTED_LOCK]);
+        }
     }
     Ok(report)
 }

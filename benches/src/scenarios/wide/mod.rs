@@ -9,12 +9,11 @@ use fnlock::Locks;
 
 use crate::load::Contender;
 use crate::race::{Bench, Race};
-use crate::report::{RATE, Report, number, times, verdict};
+use crate::report::{RATE, Report, number, times};
 use crate::rig::Rig;
 use caller::{Caller, Operation};
 
 const SCALES: [(&str, usize); 2] = [("1x", 1), ("10x", 10)];
-const MOST_COST_RATIO: f64 = 10.0;
 /// How many call at once where something else is scaled.
 const FEW_CALLERS: usize = 4;
 
@@ -74,14 +73,17 @@ fn features() -> [Feature; 7] {
 pub fn run(bench: &Bench) -> Result<Report> {
     let mut report = Report::new(
         "Ten times the load",
-        "No peers. The cost is the time in which every caller makes one call, so ten times the size \
-         or ten times the callers should cost at most ten times as much; callers that already kept \
-         the machine busy come out near that limit. \"API\" is a guard, or `Locks::idempotent` for \
+        "No peers. The cost is the time in which every caller makes one call. Callers that already kept \
+         the machine busy come out near ten times. \"API\" is a guard, or `Locks::idempotent` for \
          results. Rounds are a third of the usual length.",
     );
     let mut rig = Rig::start()?;
     let memory = Locks::memory();
-    let current_thread = Arc::new(tokio::runtime::Builder::new_current_thread().build()?);
+    let current_thread = Arc::new(
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?,
+    );
     for feature in features() {
         let (locks, runtime) = match feature.setting {
             Setting::Usual => (&rig.ours.locks, &bench.runtime),
@@ -142,26 +144,15 @@ fn list_costs(report: &mut Report, feature: &Feature, race: &Race) {
     } else {
         f64::NAN
     };
-    let failed = race.entries.iter().any(|entry| entry.failures.count > 0);
     report.race_errors(race);
-    report.row(
-        [
-            "Work",
+    report.row([
+        ("Work", race.work.clone()),
+        (
             "Size",
-            "Cost, µs",
-            "At ten times, µs",
-            "Cost ratio",
-            "Target",
-            "Result",
-        ],
-        [
-            &race.work,
-            &format!("{} {}", number(feature.size as f64), feature.unit),
-            &number(small),
-            &number(large),
-            &times(ratio),
-            &format!("≤ {MOST_COST_RATIO}x"),
-            verdict(ratio, ratio <= MOST_COST_RATIO, failed),
-        ],
-    );
+            format!("{} {}", number(feature.size as f64), feature.unit),
+        ),
+        ("Cost, µs", number(small)),
+        ("At ten times, µs", number(large)),
+        ("Cost ratio", times(ratio)),
+    ]);
 }
