@@ -52,14 +52,14 @@ pub enum Order {
 
 enum Backend {
     Fnlock(Locks),
-    Recipe(redis::Client),
+    Recipe(Box<redis::Client>),
 }
 
 impl Backend {
     fn new(settings: &Settings) -> Self {
         let url = settings.url.as_str();
         let builder = match (settings.client, settings.routes.clone()) {
-            (Client::Recipe, _) => return Self::Recipe(redis::Client::open(url).unwrap()),
+            (Client::Recipe, _) => return Self::Recipe(redis::Client::open(url).unwrap().into()),
             (Client::Fnlock, Some(routes)) => Routes(routes).client(url),
             (Client::Fnlock, None) => Locks::builder(url),
         };
