@@ -7,19 +7,16 @@ use std::time::Duration;
 
 use redis::{AsyncConnectionConfig, Client};
 
-use crate::engine::Engine;
+use crate::engine::{Dialer, Engine, Limits, Store, random_token};
 use crate::locks::Inner;
-use crate::store::Op;
-use crate::store::memory::MemoryStore;
-use crate::store::redis::dial::Address;
-use crate::store::redis::discovery::Discovery;
-use crate::store::redis::{Dialer, RedisStore, Settings};
+use crate::store::memory::Memory;
+use crate::store::redis::{RedisStore, Settings};
+use crate::store::{Op, Token};
 use crate::target::{self, Target};
-#[cfg(any(feature = "cluster", feature = "sentinel"))]
-use crate::url::Topology;
 use crate::url::{self, Endpoint, Options, TlsOptions};
 use crate::{Error, Locks, duration, observe};
 
+const RESTART_GRACE: Duration = Duration::from_secs(2);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The settings of a [`Locks`].
@@ -57,7 +54,7 @@ impl Builder {
             config: None,
             prefix: options.prefix.unwrap_or_default(),
             timeout: options.timeout.unwrap_or(Duration::from_millis(2500)),
-            restart_grace: options.restart_grace.unwrap_or(Duration::from_secs(2)),
+            restart_grace: options.restart_grace.unwrap_or(RESTART_GRACE),
             replicas: options.replicas,
             allow_eviction: options.allow_eviction.unwrap_or(false),
             max_result_size: 1 << 20,
@@ -185,7 +182,9 @@ impl Builder {
         duration::check("timeout", self.timeout, SHORTEST_TIMEOUT)?;
         duration::check("restart_grace", self.restart_grace, Duration::ZERO)?;
         let target = std::mem::replace(&mut self.endpoint, Ok(None))?
-            .map(|endpoint| Target::new(endpoint, self.config.take()))
+            .map(|endpoint| {
+                Ok::<_, Error>((Target::new(endpoint, self.config.take())?, random_token()?))
+            })
             .transpose()?;
         let locks = self.start(target);
         locks.engine().check()?;
@@ -201,7 +200,7 @@ impl Builder {
         let locks = self.build()?;
         locks
             .engine()
-            .ask(locks.0.prefix.as_str().into(), Op::Check)
+            .ask(locks.0.prefix.as_str().into(), Op::Check { listen: false })
             .await?;
         Ok(locks)
     }
@@ -212,69 +211,45 @@ impl Builder {
     ///
     /// As for [`Locks::connect`].
     pub fn connect_blocking(self) -> Result<Locks, Error> {
-        pollster::block_on(self.connect())
+        crate::engine::block_on(self.connect())
     }
 
-    fn start(self, target: Option<Target>) -> Locks {
-        let mut memory = None;
-        let engine = if let Some(target) = target {
-            let settings = Settings {
-                discovery: discovery(&target.endpoint),
-                dialer: Dialer {
-                    template: target.endpoint.info,
-                    config: target.config,
-                    limit: self.timeout / 3,
-                },
-                prefix: self.prefix.clone(),
-                restart_grace: self.restart_grace,
-                replicas: self.replicas,
-                allow_eviction: self.allow_eviction,
-            };
-            Engine::start(self.timeout, self.prefix.len(), |events| {
-                RedisStore::start(settings, events)
-            })
-        } else {
-            let memory = Arc::clone(memory.insert(Arc::default()));
-            Engine::start(self.timeout, self.prefix.len(), |events| MemoryStore {
-                memory,
-                events,
-            })
+    fn start(self, target: Option<(Target, Token)>) -> Locks {
+        let limit = self.timeout / 3;
+        let (store, dialer) = match target {
+            None => (Store::Memory(Memory::default()), None),
+            Some((target, identity)) => {
+                let settings = Settings {
+                    prefix: self.prefix.clone(),
+                    limit,
+                    restart_grace: self.restart_grace,
+                    replicas: self.replicas,
+                    allow_eviction: self.allow_eviction,
+                    identity,
+                };
+                let store = RedisStore::new(settings, target.discovery());
+                (
+                    Store::Redis(Box::new(store)),
+                    Some(Dialer { target, limit }),
+                )
+            }
+        };
+        let limits = Limits {
+            timeout: self.timeout,
+            // Without a grace no outage is safe, but a short one still must not fail a call.
+            restart_grace: if self.restart_grace.is_zero() {
+                RESTART_GRACE
+            } else {
+                self.restart_grace
+            },
+            prefix_bytes: self.prefix.len(),
         };
         Locks(Arc::new(Inner {
-            engine,
+            is_memory: dialer.is_none(),
+            engine: Engine::start(store, dialer, &limits),
             prefix: self.prefix,
             max_result_size: self.max_result_size,
-            memory,
         }))
-    }
-}
-
-fn discovery(endpoint: &Endpoint) -> Discovery {
-    #[cfg(any(feature = "cluster", feature = "sentinel"))]
-    let addresses = |hosts: &[(String, u16)]| {
-        let hosts = hosts.iter().cloned();
-        hosts.map(|(host, port)| Address { host, port }).collect()
-    };
-    match &endpoint.topology {
-        #[cfg(feature = "sentinel")]
-        Topology::Sentinel {
-            sentinels,
-            master,
-            credentials,
-        } => Discovery::Sentinel(crate::store::redis::sentinel::Sentinels {
-            addresses: addresses(sentinels),
-            master: master.clone(),
-            credentials: credentials.clone(),
-            epoch: 0,
-            successors: Default::default(),
-            peers: Vec::new(),
-        }),
-        #[cfg(feature = "cluster")]
-        Topology::Cluster { seeds } => {
-            Discovery::Cluster(crate::store::redis::cluster::Cluster::new(addresses(seeds)))
-        }
-        // The parser refuses a topology whose feature is off.
-        _ => Discovery::Fixed(Address::of(&endpoint.info)),
     }
 }
 

@@ -11,6 +11,9 @@ impl Time {
     pub(crate) const ZERO: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
+    /// Over a year, so that there is a past to count back into just after a boot.
+    const ORIGIN: Self = Self(1 << 55);
+
     /// Counts time spent in suspend, as the key's expiry in Redis does. `Instant` does not.
     #[cfg(unix)]
     pub(crate) fn now() -> Self {
@@ -18,14 +21,14 @@ impl Time {
         let clock = rustix::time::ClockId::Boottime;
         #[cfg(not(any(target_os = "linux", target_os = "android")))]
         let clock = rustix::time::ClockId::Monotonic;
-        Self::ZERO + Duration::try_from(rustix::time::clock_gettime(clock)).unwrap_or_default()
+        Self::ORIGIN + Duration::try_from(rustix::time::clock_gettime(clock)).unwrap_or_default()
     }
 
     #[cfg(not(unix))]
     pub(crate) fn now() -> Self {
         use std::{sync::LazyLock, time::Instant};
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self::ZERO + START.elapsed()
+        Self::ORIGIN + START.elapsed()
     }
 
     /// The next multiple of `step`. Work that is due on a shared grid travels in one batch.
@@ -44,6 +47,14 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
     }
 }
 

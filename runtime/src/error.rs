@@ -69,20 +69,14 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    pub(crate) fn busy(time_left: Duration) -> Self {
-        let message =
-            "another caller holds the lock; try again later, or set `wait` to queue for it";
+    pub(crate) fn busy(message: String, time_left: Duration) -> Self {
         let mut error = Self::new(ErrorKind::Busy, message);
         error.0.retry_after = Some(time_left);
         error
     }
 
-    /// For a job with `min_hold`, where advice to wait would have every replica run it.
-    pub(crate) fn for_min_hold(mut self) -> Self {
-        if self.0.retry_after.is_some() {
-            self.0.message = "another caller holds the lock, or has run within `min_hold`".into();
-        }
-        self
+    pub(crate) fn in_grace() -> Self {
+        Self::unavailable("Redis keeps restarting or failing over, and grants nothing meanwhile")
     }
 
     pub(crate) fn no_answer() -> Self {

@@ -34,11 +34,13 @@
 #[path = "attribute/mod.rs"]
 pub mod __private;
 mod builder;
+mod check;
 mod clock;
 mod current;
 mod duration;
 mod engine;
 mod error;
+mod health;
 mod idempotent;
 mod key;
 mod lock;
@@ -46,6 +48,7 @@ mod locks;
 mod observe;
 mod operator;
 mod simulator;
+mod status;
 mod store;
 mod sync;
 mod target;
@@ -64,8 +67,9 @@ pub use redis;
 
 pub use crate::builder::Builder;
 pub use crate::error::{Error, ErrorKind};
+pub use crate::health::{Health, Protection, Topology};
 pub use crate::idempotent::{BatchOutcome, IdempotentBatch, IdempotentRequest, Outcome};
 pub use crate::lock::{Guard, Lease, LockRequest, OnLost};
 pub use crate::locks::Locks;
-pub use crate::operator::{Holder, Status};
 pub use crate::simulator::Simulator;
+pub use crate::status::{Holder, Status};

@@ -1,11 +1,10 @@
 //! The handle that everything else starts from.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::key::{self, Key};
-use crate::store::memory::Memory;
 use crate::{Builder, Error, IdempotentRequest, LockRequest, observe};
 
 /// A client of one Redis deployment, or of a store in memory. Cheap to clone.
@@ -19,7 +18,7 @@ pub(crate) struct Inner {
     pub(crate) engine: Engine,
     pub(crate) prefix: String,
     pub(crate) max_result_size: usize,
-    pub(crate) memory: Option<Arc<Mutex<Memory>>>,
+    pub(crate) is_memory: bool,
 }
 
 impl Locks {
@@ -66,14 +65,15 @@ impl Locks {
     ///
     /// Locks that are still held stay held, and this `Locks` stays usable.
     pub async fn shutdown(&self) {
-        if !self.engine().flush().await {
-            observe::unflushed();
-        }
+        self.engine()
+            .idle(std::time::Duration::from_millis(2500))
+            .await;
+        observe::unflushed();
     }
 
     /// [`shutdown`](Self::shutdown) for plain code.
     pub fn shutdown_blocking(&self) {
-        pollster::block_on(self.shutdown());
+        crate::engine::block_on(self.shutdown());
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -101,11 +101,7 @@ impl Locks {
 
 impl fmt::Debug for Locks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let store = if self.0.memory.is_some() {
-            "memory"
-        } else {
-            "redis"
-        };
+        let store = if self.0.is_memory { "memory" } else { "redis" };
         f.debug_struct("Locks")
             .field("store", &store)
             .field("prefix", &self.0.prefix)

@@ -1,48 +1,11 @@
 //! Looking at locks and records, and removing them by force.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crate::key::Key;
 use crate::store::{Answer, Cursor, Finding, Op, Share, Token, slot};
-use crate::{Error, Locks};
-
-/// What is at a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// Nothing.
-    Free,
-    /// A lock, or an idempotent run in progress.
-    #[non_exhaustive]
-    Held {
-        /// Several for permits and readers. Empty for a lock that another library took.
-        holders: Vec<Holder>,
-        /// Until the key expires, unless it is renewed.
-        time_left: Duration,
-        /// The waiters queued in Redis, which as a rule is one for each waiting process, and
-        /// those queued behind them in this `Locks`.
-        waiters: usize,
-    },
-    /// The record of an idempotent run.
-    #[non_exhaustive]
-    Done {
-        /// Until the record's window ends.
-        time_left: Duration,
-    },
-}
-
-/// Who holds a lock.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Holder {
-    /// The name of its machine.
-    pub host: String,
-    /// Its process id there.
-    pub pid: u32,
-    /// When it took the lock, by its own clock.
-    pub since: SystemTime,
-}
+use crate::{Error, Locks, Status};
 
 impl Locks {
     /// What is at `key` now.
@@ -122,7 +85,7 @@ impl Locks {
     ///
     /// As for `inspect`.
     pub fn inspect_blocking(&self, key: impl AsRef<str>) -> Result<Status, Error> {
-        pollster::block_on(self.inspect(key))
+        crate::engine::block_on(self.inspect(key))
     }
 
     /// [`force_release`](Self::force_release) for plain code.
@@ -131,7 +94,7 @@ impl Locks {
     ///
     /// As for `force_release`.
     pub fn force_release_blocking(&self, key: impl AsRef<str>) -> Result<bool, Error> {
-        pollster::block_on(self.force_release(key))
+        crate::engine::block_on(self.force_release(key))
     }
 
     /// [`list`](Self::list) for plain code.
@@ -143,7 +106,7 @@ impl Locks {
         &self,
         key_prefix: impl AsRef<str>,
     ) -> Result<Vec<(String, Status)>, Error> {
-        pollster::block_on(self.list(key_prefix))
+        crate::engine::block_on(self.list(key_prefix))
     }
 
     async fn find(&self, key: &Key) -> Result<Finding, Error> {

@@ -3,14 +3,12 @@
 use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo};
 
 use crate::Error;
+use crate::store::redis::Discovery;
+use crate::store::redis::address::Address;
 #[cfg(feature = "tls")]
 use crate::tls::{self, Tls};
 use crate::url::{Endpoint, TlsOptions};
 
-#[cfg_attr(
-    not(all(test, feature = "tls")),
-    expect(dead_code, reason = "the dialer does not run TLS itself yet")
-)]
 pub(crate) struct Target {
     pub(crate) endpoint: Endpoint,
     /// `None` for plain text, and where the `redis` crate dials.
@@ -45,6 +43,43 @@ impl Target {
             dialled_by_redis_crate,
             config: config.unwrap_or_default(),
         })
+    }
+
+    pub(crate) fn discovery(&self) -> Discovery {
+        let address = |(host, port): &(String, u16)| Address {
+            host: host.clone(),
+            port: *port,
+        };
+        match (&self.endpoint.topology, self.endpoint.info.addr()) {
+            #[cfg(feature = "sentinel")]
+            (
+                crate::url::Topology::Sentinel {
+                    sentinels,
+                    master,
+                    credentials,
+                },
+                _,
+            ) => {
+                let sentinels = sentinels.iter().map(address).collect();
+                let has_password = credentials.password().is_some();
+                let sentinels = crate::store::redis::sentinel::Sentinels::new(
+                    sentinels,
+                    master.clone(),
+                    has_password,
+                );
+                Discovery::Asking(Box::new(sentinels))
+            }
+            #[cfg(feature = "cluster")]
+            (crate::url::Topology::Cluster { seeds }, _) => {
+                let seeds = seeds.iter().map(address).collect();
+                Discovery::Asking(Box::new(crate::store::redis::cluster::Cluster::new(seeds)))
+            }
+            // The parser refuses a topology whose feature is off.
+            (_, ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) => {
+                Discovery::Fixed(address(&(host.clone(), *port)))
+            }
+            (_, path) => Discovery::Fixed(address(&(path.to_string(), 0))),
+        }
     }
 }
 

@@ -68,10 +68,6 @@ impl Tls {
     ///
     /// Nodes often announce bare addresses while they all show a certificate for the URL's host.
     /// So either name will do.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "the dialer does not run TLS itself yet")
-    )]
     pub(crate) fn session(&self, host: &str) -> Result<ClientConnection, Error> {
         let mut verifier = self.0.verifier.clone();
         if self.0.accepts_own_name {
@@ -94,10 +90,6 @@ impl Tls {
 }
 
 /// The error for a session with `address` that failed. A fault of a certificate names its fix.
-#[cfg_attr(
-    not(test),
-    expect(dead_code, reason = "the dialer does not run TLS itself yet")
-)]
 pub(crate) fn failure(address: &str, error: rustls::Error) -> Error {
     use AlertDescription::{
         BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, UnknownCA,
@@ -122,6 +114,11 @@ pub(crate) fn failure(address: &str, error: rustls::Error) -> Error {
         }
     };
     Error::config(format!("cannot use Redis at {address}: {error}; {fix}")).with_source(error)
+}
+
+/// The `redis` crate panics without a process-wide provider. This does nothing if there is one.
+pub(crate) fn provide_for_redis_crate() {
+    _ = Arc::unwrap_or_clone(provider()).install_default();
 }
 
 /// The application's choice, if it has made one.

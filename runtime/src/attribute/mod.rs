@@ -14,8 +14,8 @@ pub use std::primitive::u32;
 pub use std::result::Result::{Err, Ok};
 pub use std::time::Duration;
 
+pub use crate::engine::block_on;
 pub use inventory::submit;
-pub use pollster::block_on;
 
 pub use self::key::Key;
 pub use self::request::{idempotent, lock, lock_all, made_by, present};

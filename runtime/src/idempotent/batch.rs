@@ -135,7 +135,7 @@ impl IdempotentBatch {
         body: impl FnOnce(Vec<usize>, Lease) -> Result<(), E>,
     ) -> Result<Vec<BatchOutcome>, E> {
         let body = |pending, lease| ready(body(pending, lease));
-        pollster::block_on(self.run_as(Caller::Plain, body))
+        crate::engine::block_on(self.run_as(Caller::Plain, body))
     }
 
     async fn run_as<E: From<Error>, F: Future<Output = Result<(), E>>>(

@@ -113,6 +113,7 @@ impl IdempotentRequest {
         CloseAction::Record {
             body: body.into(),
             window: self.window,
+            shorten: super::record::without_value,
         }
     }
 

@@ -235,7 +235,11 @@ impl IdempotentRequest {
         body: impl FnOnce(Lease) -> Result<T, E>,
         replay: Replay<T>,
     ) -> Result<Result<Outcome<T>, E>, Error> {
-        pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease.clone())), replay))
+        crate::engine::block_on(self.run_as(
+            Caller::Plain,
+            |lease| ready(body(lease.clone())),
+            replay,
+        ))
     }
 
     async fn run_as<T, E, F: Future<Output = Result<T, E>>>(
@@ -258,6 +262,8 @@ impl IdempotentRequest {
             self.lock
                 .refuse(Error::config("`window` must be at least 1 ms"));
         }
+        // The default is for another run. Its caller will not wait that long for an outage.
+        self.lock.terms.wait_covers_outage = self.lock.wait.is_some();
         self.lock
             .wait
             .get_or_insert(self.lock.terms.ttl.saturating_add(WAIT_PAST_TTL));

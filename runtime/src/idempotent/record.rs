@@ -145,7 +145,6 @@ impl<'a> Record<'a> {
 }
 
 /// The same record without its result, for when Redis will not take the whole.
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn without_value(body: &[u8]) -> Vec<u8> {
     let Some(record) = Record::parse(body) else {
         return body.to_vec();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tracing::Instrument;
 
 use super::one_or_many::OneOrMany;
@@ -31,7 +32,7 @@ pub(crate) enum Acquired {
 /// Open claims that no guard owns yet. Dropped, it gives them back.
 struct Unguarded<'a> {
     engine: &'a Engine,
-    handles: Vec<Arc<ClaimHandle>>,
+    handles: SmallVec<Arc<ClaimHandle>, 1>,
 }
 
 impl Drop for Unguarded<'_> {
@@ -45,7 +46,7 @@ impl Drop for Unguarded<'_> {
 impl Unguarded<'_> {
     /// Gives back all but the first `kept` claims, and waits until that is done.
     async fn give_back(&mut self, kept: usize) {
-        let given = self.handles.split_off(kept);
+        let given: Vec<_> = self.handles.drain(kept..).collect();
         self.engine.close(&given, &CloseAction::Unused);
         for handle in given {
             handle
@@ -71,7 +72,7 @@ impl LockRequest {
         let mut meter = Meter::start(self.template);
         let mut claims = Unguarded {
             engine: self.locks.engine(),
-            handles: Vec::new(),
+            handles: SmallVec::new(),
         };
         let span = observe::waiting(self.template, self.first_key());
         match self.claim(caller, &mut claims).instrument(span).await {
@@ -90,6 +91,7 @@ impl LockRequest {
                         locks: self.locks.clone(),
                         handles,
                     },
+                    self.terms.ttl,
                     meter,
                 )))
             }
@@ -117,7 +119,7 @@ impl LockRequest {
         };
         let wait = self.wait.unwrap_or_default();
         if let [key] = &**keys {
-            let handle = self.open(key, terms.clone(), wait, caller, claims)?;
+            let handle = self.open(key, &terms, wait, caller, claims)?;
             let record = verdict(&handle)
                 .await
                 .map_err(|error| self.about(key, error))?;
@@ -125,7 +127,7 @@ impl LockRequest {
                 return Ok(record);
             }
         } else {
-            Box::pin(self.gather(keys, terms.clone(), wait, caller, claims)).await?;
+            Box::pin(self.gather(keys, &terms, wait, caller, claims)).await?;
         }
         if terms.limits_hold()
             && claims
@@ -155,7 +157,7 @@ impl LockRequest {
     async fn gather(
         &self,
         keys: &[Key],
-        terms: Terms,
+        terms: &Terms,
         wait: Duration,
         caller: Caller,
         claims: &mut Unguarded<'_>,
@@ -171,7 +173,7 @@ impl LockRequest {
                 Duration::ZERO
             };
             for key in run {
-                self.open(key, terms.clone(), wait, caller, claims)?;
+                self.open(key, terms, wait, caller, claims)?;
             }
             streak += run.len();
             for (index, key) in (taken..).zip(run) {
@@ -196,13 +198,16 @@ impl LockRequest {
     fn open(
         &self,
         key: &Key,
-        terms: Terms,
+        terms: &Terms,
         wait: Duration,
         caller: Caller,
         claims: &mut Unguarded<'_>,
     ) -> Result<Arc<ClaimHandle>, Error> {
-        let outer = nesting::outer_hold(self, key, &terms, caller)
-            .map_err(|error| self.about(key, error))?;
+        let outer = match terms.resumes {
+            Some(_) => Ok(None),
+            None => nesting::outer_hold(self, key, terms, caller),
+        };
+        let outer = outer.map_err(|error| self.about(key, error))?;
         // A sibling that has re-entered cannot go on while this thread blocks.
         let wait = if outer.is_some() && caller == Caller::Plain {
             Duration::ZERO
@@ -214,17 +219,20 @@ impl LockRequest {
             Share::Permits(_) if outer.is_some() => Share::EXCLUSIVE,
             share => share,
         };
-        let handle = claims
-            .engine
-            .open(key.clone(), outer, Terms { share, ..terms }, wait);
+        let handle = claims.engine.open(
+            key.clone(),
+            outer,
+            &Terms {
+                share,
+                ..terms.clone()
+            },
+            wait,
+        )?;
         claims.handles.push(handle.clone());
         Ok(handle)
     }
 
-    fn about(&self, key: &str, mut error: Error) -> Error {
-        if !self.terms.min_hold.is_zero() {
-            error = error.for_min_hold();
-        }
+    fn about(&self, key: &str, error: Error) -> Error {
         error.with_key(self.locks.unprefixed(key))
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::DropGuard;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::one_or_many::OneOrMany;
 use super::{Guard, Lease, LockRequest};
@@ -35,7 +34,7 @@ impl LockRequest {
             }
             return Ok((verdicts, None));
         }
-        Ok((verdicts, Some(Guard::new(lease, meter))))
+        Ok((verdicts, Some(Guard::new(lease, self.terms.ttl, meter))))
     }
 
     async fn claim_each<'k>(
@@ -44,9 +43,7 @@ impl LockRequest {
     ) -> Result<(Verdicts<'k>, Lease), Error> {
         self.keys.as_ref().map_err(Error::clone)?;
         let (engine, terms) = (self.locks.engine(), self.checked_terms()?);
-        engine.check()?;
-        let open = |&key: &&Key| engine.open(key.clone(), None, terms.clone(), Duration::ZERO);
-        let handles: Vec<_> = keys.iter().map(open).collect();
+        let handles = engine.open_all(keys.iter().copied(), &terms)?;
         let handles = DropGuard::new(handles, |open| engine.close(&open, &CloseAction::Unused));
 
         let (mut verdicts, mut granted) = (Verdicts::new(), Vec::new());

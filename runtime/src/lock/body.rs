@@ -99,7 +99,7 @@ impl Drop for Entered<'_> {
         if let Some(running) = self.running.take() {
             running.leave();
             // The body's own failure wins over the loss of the lock.
-            _ = pollster::block_on(running.finish(CloseAction::Release));
+            _ = crate::engine::block_on(running.finish(CloseAction::Release));
         }
     }
 }

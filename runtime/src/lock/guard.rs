@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::time::Duration;
 
 use super::Lease;
 use crate::Error;
@@ -18,8 +19,17 @@ use crate::observe::{self, Meter};
 pub struct Guard {
     pub(super) lease: Lease,
     pub(super) meter: Meter,
+    pub(super) ttl: Duration,
     on_drop: OnDrop,
 }
+
+/// Nothing has this trait.
+#[diagnostic::on_unimplemented(
+    message = "a `Guard` cannot be cloned: the lock has one owner",
+    label = "a clone would not keep the lock",
+    note = "move the guard, or share it in an `Arc`; `guard.lease()` gives a view that only watches the lock"
+)]
+pub trait Cloneable {}
 
 #[derive(Clone, Copy)]
 enum OnDrop {
@@ -29,11 +39,12 @@ enum OnDrop {
 }
 
 impl Guard {
-    pub(super) fn new(lease: Lease, mut meter: Meter) -> Self {
+    pub(super) fn new(lease: Lease, ttl: Duration, mut meter: Meter) -> Self {
         meter.granted();
         Self {
             lease,
             meter,
+            ttl,
             on_drop: OnDrop::Release,
         }
     }
@@ -54,7 +65,23 @@ impl Guard {
     ///
     /// As for `release`.
     pub fn release_blocking(self) -> Result<(), Error> {
-        pollster::block_on(self.release())
+        crate::engine::block_on(self.release())
+    }
+
+    /// A view of the lock that can be cloned, and sent to other tasks. It does not keep the lock.
+    #[must_use]
+    pub fn lease(&self) -> Lease {
+        self.lease.clone()
+    }
+
+    /// Hides the lease's `clone`, which looks like a second guard but would not keep the lock.
+    #[doc(hidden)]
+    #[expect(clippy::should_implement_trait)]
+    pub fn clone<'a>(&'a self) -> Lease
+    where
+        &'a Self: Cloneable,
+    {
+        self.lease()
     }
 
     /// From now on, a drop leaves the key to expire.
@@ -73,7 +100,8 @@ impl Guard {
             loss.map_or(Ok(()), |loss| Err(lease.about(handle, loss.into())))
         });
         self.on_drop = OnDrop::Nothing;
-        lease.locks.engine().begin_closing(&lease.handles, &action);
+        lease.locks.engine().check()?;
+        lease.locks.engine().close(&lease.handles, &action);
         for handle in lease.handles.iter() {
             let ending = handle.until(|status| match status {
                 ClaimStatus::Closed(ending) => Some(ending.clone()),
@@ -81,6 +109,11 @@ impl Guard {
             });
             match ending.await {
                 CloseResult::Clean => {}
+                CloseResult::Unconfirmed(error)
+                    if matches!(action, CloseAction::HandOver { .. }) =>
+                {
+                    result = result.and(Err(lease.about(handle, error)));
+                }
                 CloseResult::Unconfirmed(error) => {
                     let what = if matches!(action, CloseAction::Record { .. }) {
                         "record"

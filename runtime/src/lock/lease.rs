@@ -42,6 +42,7 @@ impl Lease {
         }
 
         match &*self.handles {
+            _ if self.locks.engine().check().is_err() => {}
             [only] if only.outer.is_none() => ended(only).await,
             handles => {
                 let mut ends = FuturesUnordered::new();
@@ -81,7 +82,7 @@ impl Lease {
     ///
     /// As for `fence`.
     pub fn fence_blocking(&self) -> Result<u64, Error> {
-        pollster::block_on(self.fence())
+        crate::engine::block_on(self.fence())
     }
 
     /// Gives each key a fence of at least `floor`, and returns the lowest and the highest.
@@ -123,6 +124,7 @@ impl Lease {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
+        self.locks.engine().check()?;
         let now = Time::now();
         self.handles
             .iter()

@@ -4,6 +4,7 @@ mod acquire;
 mod batch;
 mod body;
 mod guard;
+mod handover;
 mod lease;
 mod nesting;
 mod one_or_many;

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Locks};
 
 pub(crate) const MAX_KEYS: usize = 10_000;
 const MAX_OWNER_BYTES: usize = 256;
-const MIN_TTL: Duration = Duration::from_millis(100);
+pub(super) const MIN_TTL: Duration = Duration::from_millis(100);
 const MIN_MAX_HOLD: Duration = Duration::from_millis(10);
 
 /// Far past any real need, and far short of where a store would cut an expiry off.
@@ -39,7 +39,7 @@ pub enum OnLost {
 ///
 /// ```
 /// # use std::time::Duration;
-/// # pollster::block_on(async {
+/// # fnlock::__private::block_on(async {
 /// let locks = fnlock::Locks::memory();
 /// let request = locks.lock("order:42").wait(Duration::from_secs(5));
 /// let total = request.run(|_lease| async { 40 + 2 }).await?;
@@ -237,7 +237,7 @@ impl LockRequest {
     ///
     /// `Busy` if the key is taken past `wait`; or any other [`ErrorKind`] that is not about records.
     pub fn blocking(self) -> Result<Guard, Error> {
-        pollster::block_on(self.guard(Caller::Guard))
+        crate::engine::block_on(self.guard(Caller::Guard))
     }
 
     /// Takes the lock, runs `body`, and releases the lock.
@@ -294,7 +294,7 @@ impl LockRequest {
         body: impl FnOnce(&Lease) -> T,
         failed: impl FnOnce(&T) -> bool,
     ) -> Result<T, Error> {
-        pollster::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease)), failed))
+        crate::engine::block_on(self.run_as(Caller::Plain, |lease| ready(body(lease)), failed))
     }
 
     async fn run_as<F: Future>(

@@ -242,15 +242,8 @@ fn cancel_from(request: &LockRequest) -> Time {
 async fn lost_from(lease: Lease, earliest: Time) {
     lease.lost().await;
     let left = earliest - Time::now();
-    // The timer is that of fnlock's thread, since the caller may have none.
-    if !left.is_zero()
-        && let Ok(thread) = lease.locks.engine().check()
-    {
-        let sleep = {
-            let _entered = thread.enter();
-            tokio::time::sleep(left)
-        };
-        sleep.await;
+    if !left.is_zero() {
+        lease.locks.engine().sleep(left).await;
     }
 }
 

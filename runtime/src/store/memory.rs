@@ -1,34 +1,13 @@
 //! A store inside this process. Its one client queues locally, so it has no queue of its own.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{
-    Answer, Event, Events, Failure, Finding, Op, Reply, Request, Share, Store, Token, value,
-};
+use super::{Answer, Busy, Failure, Finding, Op, Reply, Request, Share, Token, value};
 use crate::clock::Time;
 use crate::key::Key;
-use crate::sync::locked;
-use crate::{Error, Holder, Status};
-
-pub(crate) struct MemoryStore {
-    pub(crate) memory: Arc<Mutex<Memory>>,
-    pub(crate) events: Events,
-}
-
-impl Store for MemoryStore {
-    fn submit(&self, requests: &mut Vec<Request>) {
-        let sent = Time::now();
-        let mut memory = locked(&self.memory);
-        let replies = requests.drain(..).map(|request| Reply {
-            id: request.id,
-            sent,
-            answer: memory.apply(&request, sent),
-        });
-        _ = self.events.send(Event::Replies(replies.collect()));
-    }
-}
+use crate::{Error, Health, Holder, Status};
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -48,6 +27,7 @@ struct Entry {
 struct Hold {
     expiry: Time,
     since: SystemTime,
+    owner: Option<Arc<str>>,
 }
 
 impl Entry {
@@ -58,7 +38,16 @@ impl Entry {
 }
 
 impl Memory {
-    pub(crate) fn apply(&mut self, request: &Request, now: Time) -> Answer {
+    pub(crate) fn reply(&mut self, request: &Request, now: Time) -> Reply {
+        Reply {
+            id: request.id,
+            sent: now,
+            answer: self.apply(request, now),
+            intact: Time::ZERO..now,
+        }
+    }
+
+    fn apply(&mut self, request: &Request, now: Time) -> Answer {
         if self.outage {
             return Answer::Failed(Failure::at_once(Error::unavailable("simulated outage")));
         }
@@ -80,14 +69,28 @@ impl Memory {
                         return Answer::Failed(Failure::refused(error));
                     }
                     if !entry.share.has_room(entry.holds.len(), request.share) {
-                        let time_left = entry.time_left(now);
-                        return Answer::Busy {
-                            time_left,
-                            woken: false,
-                        };
+                        let first = entry.holds.values().next();
+                        return Answer::Busy(Busy {
+                            time_left: entry.time_left(now),
+                            rival: first.and_then(|hold| hold.owner.clone()).into(),
+                            ..Busy::default()
+                        });
                     }
                 }
                 self.hold(request, now + life);
+            }
+            Op::Transfer { life, .. } if holds => _ = self.hold(request, now + life),
+            Op::Transfer { from, life } => {
+                let old = entry
+                    .filter(|_| record.is_none())
+                    .and_then(|entry| entry.holds.get(&from));
+                let Some(owner) = old.map(|hold| hold.owner.clone()) else {
+                    return Answer::NotOurs;
+                };
+                if let Some(hold) = self.hold(request, now + life).holds.get_mut(token) {
+                    hold.owner = owner;
+                }
+                self.remove(key, from);
             }
             Op::Renew { life, fence } if holds => {
                 self.hold(request, now + life);
@@ -100,7 +103,9 @@ impl Memory {
             }
             Op::Release { .. } if holds => self.remove(key, *token),
             Op::Record { .. } if has_token && !holds => {}
-            Op::Record { ref body, window } if holds || entry.is_none() => {
+            Op::Record {
+                ref body, window, ..
+            } if holds || entry.is_none() => {
                 self.hold(request, now + window).record = Some(body.clone());
             }
             Op::Forget if has_token => self.remove(key, *token),
@@ -116,7 +121,8 @@ impl Memory {
                 let keys = from_prefix.take_while(|found| found.starts_with(&**key));
                 return Answer::Keys(keys.collect(), None);
             }
-            Op::Check => {}
+            Op::Check { .. } => {}
+            Op::Describe => return Answer::Described(Box::new(Health::of_memory()), vec![0]),
         }
         Answer::Done
     }
@@ -151,8 +157,11 @@ impl Memory {
             holds: BTreeMap::new(),
             record: None,
         });
-        let since = SystemTime::now();
-        let hold = entry.holds.entry(*token).or_insert(Hold { expiry, since });
+        let hold = entry.holds.entry(*token).or_insert_with(|| Hold {
+            expiry,
+            since: SystemTime::now(),
+            owner: request.owner().cloned(),
+        });
         self.expiries.remove(&(hold.expiry, *token, key.clone()));
         self.expiries.insert((expiry, *token, key.clone()));
         hold.expiry = expiry;
@@ -191,6 +200,7 @@ fn finding(entry: Option<&Entry>, now: Time) -> Finding {
     let time_left = entry.time_left(now);
     let holder = |hold: &Hold| Holder {
         since: hold.since,
+        owner: hold.owner.as_deref().map(str::to_owned),
         ..value::own_holder()
     };
     let status = match entry.record {

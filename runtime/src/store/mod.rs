@@ -1,37 +1,28 @@
 //! What the engine asks of a store, and what a store answers.
+//!
+//! A store does no I/O and keeps no time. It answers each request exactly once, in bounded time, and
+//! applies a release before a later acquire of the same key.
 
 pub(crate) mod memory;
 pub(crate) mod redis;
 pub(crate) mod slot;
 pub(crate) mod value;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc::UnboundedSender;
 use uuid::Uuid;
 
 use crate::clock::Time;
 use crate::key::Key;
-use crate::{Error, ErrorKind, Status};
-
-/// How long a waiter keeps its place in the store's queue after its last request. A key that is
-/// handed to it expires with that place, so dead waiters cost this long in all, not each.
-pub(crate) const PLACE_LIFE: Duration = Duration::from_secs(1);
-
-/// A store answers each request exactly once, in bounded time, through its [`Events`].
-pub(crate) trait Store: Send {
-    /// Takes all of `requests`. A release is applied before a later acquire of the same key.
-    fn submit(&self, requests: &mut Vec<Request>);
-
-    /// Called regularly while locks are held, so that a quiet store notices a restart.
-    fn watch(&self) {}
-}
-
-pub(crate) type Events = UnboundedSender<Event>;
+use crate::{Error, ErrorKind, Health, Status};
 
 /// Names one claim within an engine. Ids rise and are never used again.
 pub(crate) type Id = u64;
+
+/// For a request whose answer is not wanted.
+pub(crate) const NOBODY: Id = 0;
 
 /// Names one acquisition in the store.
 pub(crate) type Token = Uuid;
@@ -75,6 +66,15 @@ pub(crate) struct Request {
     pub(crate) op: Op,
 }
 
+impl Request {
+    pub(crate) fn owner(&self) -> Option<&Arc<str>> {
+        match &self.op {
+            Op::Acquire { owner, .. } => owner.as_ref(),
+            _ => None,
+        }
+    }
+}
+
 /// Every operation is safe to apply twice or late.
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
@@ -87,6 +87,14 @@ pub(crate) enum Op {
         queue: bool,
         /// The key is probably taken, so trying the plain way first would waste a round trip.
         contended: bool,
+        /// Comes back in an [`Event::Offer`], to say which request's place the key came with.
+        attempt: u32,
+        owner: Option<Arc<str>>,
+    },
+    /// Takes the hold of the token `from` over, for `life`.
+    Transfer {
+        from: Token,
+        life: Duration,
     },
     /// Sets the key's life anew and, if asked, draws a fence of at least the given value.
     Renew {
@@ -104,14 +112,21 @@ pub(crate) enum Op {
     Record {
         body: Arc<[u8]>,
         window: Duration,
+        /// It may be there already, so a large one is looked for before it is sent.
+        in_doubt: bool,
     },
     /// Deletes the record that the token made.
     Forget,
     Inspect,
     /// Lists some of the keys that start with the request's key.
     Scan(Cursor),
-    /// Checks that the store could grant a lock.
-    Check,
+    /// Checks that the store can be reached, and is safe to use.
+    Check {
+        /// Also find out whether waiters can be woken.
+        listen: bool,
+    },
+    /// Tells what is known of the deployment, without asking it.
+    Describe,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -127,18 +142,46 @@ pub(crate) enum Answer {
     Fenced(u64),
     /// The token does not hold the key.
     NotOurs,
-    Busy {
-        time_left: Duration,
-        /// An [`Event::Offer`] should come when the key is free.
-        woken: bool,
-    },
+    Busy(Busy),
     /// The body of the record at the key.
     Record(Arc<[u8]>),
     /// The store may just have lost its data, and grants nothing for this long.
     Grace(Duration),
+    /// The store will never take a record of that size.
+    TooLarge,
     Found(Box<Finding>),
+    /// With a slot of each primary, if keys are spread over several.
+    Described(Box<Health>, Vec<u16>),
     Keys(Vec<Key>, Option<Cursor>),
     Failed(Failure),
+}
+
+/// A key that is taken, and where that leaves the caller.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Busy {
+    pub(crate) time_left: Duration,
+    pub(crate) rival: Rival,
+    /// At most this many waiters are ahead.
+    pub(crate) ahead: u32,
+    /// How long the place in the queue lasts, and a key that is handed to it. Zero unless an
+    /// [`Event::Offer`] should come when the key is free.
+    pub(crate) place_life: Duration,
+}
+
+/// Who has a key, as far as is known.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Rival {
+    #[default]
+    Unnamed,
+    Owner(Arc<str>),
+    /// A value that fnlock did not write.
+    Stranger,
+}
+
+impl From<Option<Arc<str>>> for Rival {
+    fn from(owner: Option<Arc<str>>) -> Self {
+        owner.map_or(Self::Unnamed, Self::Owner)
+    }
 }
 
 /// What is at a key, and the tokens that would remove it.
@@ -204,16 +247,22 @@ pub(crate) struct Reply {
     /// No later than the request left this process: any expiry that it set counts from after this.
     pub(crate) sent: Time,
     pub(crate) answer: Answer,
+    /// A time in which the key's server is known to have kept its data.
+    pub(crate) intact: Range<Time>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Event {
-    Replies(Vec<Reply>),
-    /// The waiter should ask again or, if `handed`, holds the key until its place lapses.
+    Reply(Reply),
+    /// The waiter should ask again, or holds the key until the place of attempt `handed` lapses.
     Offer {
         id: Id,
-        handed: bool,
+        handed: Option<u32>,
     },
+    /// The key has a large record, which is on its way.
+    Fetching(Id),
+    /// The store is well, but holds calls up for this long.
+    Delay(Duration),
     /// The store may have lost data: every lease needs a check.
     Reconnected,
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crc16::{State, XMODEM};
 
-const SLOTS: u16 = 16384;
+pub(crate) const SLOTS: u16 = 16384;
 const MARK: &str = "~fnlock:";
 const TAIL: usize = 4;
 
@@ -62,7 +62,7 @@ pub(crate) fn helper(key: &str, kind: Helper, name: &mut Vec<u8>) {
     name.extend(key.as_bytes());
     name.extend(MARK.as_bytes());
     name.extend(match kind {
-        Helper::Queue => b"q:",
+        Helper::Queue => b"w:",
         Helper::Fence => b"f:",
     });
     let tail_start = name.len();
@@ -80,9 +80,17 @@ pub(crate) fn helper(key: &str, kind: Helper, name: &mut Vec<u8>) {
     name[tail_start..].copy_from_slice(&TAILS[usize::from(difference)]);
 }
 
+/// `stem` with an ending that puts it in `slot`, unless it has a hash tag.
+pub(crate) fn key_in(slot: u16, stem: &str) -> String {
+    let difference = (slot ^ hash(&[stem.as_bytes(), &[0; TAIL]].concat())) % SLOTS;
+    let tail = TAILS[usize::from(difference)].map(char::from);
+    stem.chars().chain(tail).collect()
+}
+
+/// `q` is the queue of format 1, which a process of that format may still keep.
 pub(crate) fn is_helper(key: &str) -> bool {
     match key.as_bytes() {
-        [rest @ .., b'q' | b'f', b':', _, _, _, _] => rest.ends_with(MARK.as_bytes()),
+        [rest @ .., b'w' | b'q' | b'f', b':', _, _, _, _] => rest.ends_with(MARK.as_bytes()),
         _ => false,
     }
 }

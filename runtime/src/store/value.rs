@@ -1,9 +1,9 @@
 //! The stored form of locks and records. `lua/keys.lua` reads the same form.
 //!
-//! A lock is `fnlock1:L:<token>:<since>:<pid>:<host>`, and a record is `fnlock1:R:<token>:<body>`.
-//! Ownership is decided by the head: the part up to the end of the token.
+//! A lock is `fnlock1:L:<token>:<since>:<pid>:<host>`, with its owner after a space if it has one,
+//! and a record is `fnlock1:R:<token>:<body>`. Ownership is decided by the head: the part up to the end of the token.
 
-use std::sync::LazyLock;
+use core::fmt::NumBuffer;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Token;
@@ -12,9 +12,6 @@ use crate::Holder;
 const LOCK: &[u8; 10] = b"fnlock1:L:";
 const RECORD: &[u8; 10] = b"fnlock1:R:";
 const HEAD_BYTES: usize = 42;
-
-static HOST: LazyLock<String> =
-    LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 
 fn head(kind: &[u8; 10], token: Token) -> [u8; HEAD_BYTES] {
     let mut head = [0; HEAD_BYTES];
@@ -35,17 +32,46 @@ pub(crate) fn record_head(token: Token) -> [u8; HEAD_BYTES] {
 /// This process, as of now.
 pub(crate) fn own_holder() -> Holder {
     Holder {
-        host: HOST.clone(),
+        host: gethostname::gethostname()
+            .to_string_lossy()
+            .replace(' ', "_"),
         pid: std::process::id(),
         since: SystemTime::now(),
+        owner: None,
     }
 }
 
-/// What follows the head of a lock that this process takes now.
-pub(crate) fn lock_tail() -> String {
-    let Holder { host, pid, since } = own_holder();
-    let since = since.duration_since(UNIX_EPOCH).unwrap_or_default();
-    format!(":{}:{pid}:{host}", since.as_millis())
+/// Writes what follows the head of a lock that this process takes.
+pub(crate) struct Tail {
+    process: String,
+    text: Vec<u8>,
+}
+
+impl Tail {
+    pub(crate) fn new() -> Self {
+        let Holder { host, pid, .. } = own_holder();
+        Self {
+            process: format!(":{pid}:{host}"),
+            text: Vec::new(),
+        }
+    }
+
+    /// The time in it is a label for people: nothing is decided by it.
+    pub(crate) fn as_of_now(&mut self) -> &[u8] {
+        let since = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let millis = since.as_secs() * 1000 + u64::from(since.subsec_millis());
+        self.text.clear();
+        self.text.push(b':');
+        self.text
+            .extend(millis.format_into(&mut NumBuffer::new()).as_bytes());
+        self.text.extend(self.process.as_bytes());
+        &self.text
+    }
+}
+
+/// What follows the tail.
+pub(crate) fn owner_parts(owner: Option<&str>) -> [&[u8]; 2] {
+    owner.map_or([b"", b""], |owner| [b" ", owner.as_bytes()])
 }
 
 fn split<'a>(kind: &[u8; 10], value: &'a [u8]) -> Option<(Token, &'a [u8])> {
@@ -62,11 +88,13 @@ pub(crate) fn parse_record(value: &[u8]) -> Option<(Token, &[u8])> {
 
 pub(crate) fn parse_lock(value: &[u8]) -> Option<(Token, Holder)> {
     let (token, tail) = split(LOCK, value)?;
-    let mut fields = str::from_utf8(tail).ok()?.splitn(3, ':');
+    let mut halves = str::from_utf8(tail).ok()?.splitn(2, ' ');
+    let mut fields = halves.next()?.splitn(3, ':');
     let holder = Holder {
         since: UNIX_EPOCH.checked_add(Duration::from_millis(fields.next()?.parse().ok()?))?,
         pid: fields.next()?.parse().ok()?,
         host: fields.next()?.to_owned(),
+        owner: halves.next().map(str::to_owned),
     };
     Some((token, holder))
 }

@@ -1,32 +1,33 @@
-//! Many jobs as one pipeline, and its replies as an outcome for each job.
+//! Many jobs as a few commands, and their replies as an outcome for each job.
 
-use std::ops::Range;
+use redis::{ServerError, Value};
 
-use redis::{Cmd, Pipeline, Value};
-
-use super::job::{Carrier, Job};
-use super::script::{self, Caller, Remark, Script};
+use super::facts::Keyspace;
+use super::job::{Carrier, Fetch, Job, LARGE};
+use super::resp::Commands;
+use super::script::{self, PEEK, Remark, Script, Sender};
 use crate::store::slot::slot;
 use crate::store::{Answer, Cursor, Op, value};
 
-const SCAN_COUNT: usize = 1000;
+const SCAN_COUNT: u64 = 1000;
 
 /// The scripts that a connection has sent in full, as bits.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Loaded(u8);
+pub(super) struct Loaded(u16);
 
 impl Loaded {
+    /// Says whether it was there already.
     fn insert(&mut self, script: Script) -> bool {
         let before = self.0;
         self.0 |= 1 << script as u8;
-        before != self.0
+        before == self.0
     }
 }
 
 pub(super) struct Batch {
-    jobs: Vec<Job>,
-    /// Runs of jobs that travel together.
-    groups: Vec<Range<usize>>,
+    pub(super) jobs: Vec<Job>,
+    /// How much of a value is read behind a `SET`.
+    read_limit: usize,
 }
 
 /// What became of one job.
@@ -34,106 +35,138 @@ pub(super) enum Outcome {
     Answer(Answer),
     /// Released, with waiters still queued.
     Gap,
-    /// `SET NX` found the key taken; only the script can say by what.
+    /// The key is taken, or has just changed; only the script can say by what.
     Taken,
-    /// Redis's error, and whether the job had a command to itself.
-    Error {
-        text: String,
+    /// The key has a record, which was cut off at this many bytes.
+    Cut(usize),
+    /// A record that was looked for has yet to be sent.
+    Absent,
+    /// Redis refused the command, which `shared` says had other jobs too.
+    Refused {
+        error: ServerError,
         shared: bool,
     },
+    /// An error inside a script.
+    Failed(String),
     Garbled,
 }
 
 impl Batch {
-    /// Writes `jobs` into `pipeline`. With `mix_slots`, one command may carry keys of any slot.
-    pub(super) fn new(
-        mut jobs: Vec<Job>,
-        mix_slots: bool,
-        loaded: &mut Loaded,
-        caller: &Caller,
-        pipeline: &mut Pipeline,
-    ) -> Self {
-        let class = |job: &Job| {
-            (
-                job.carrier(),
-                if mix_slots { 0 } else { slot(&job.request.key) },
-            )
+    /// Groups `jobs` into as few commands as `keyspace` allows.
+    pub(super) fn new(mut jobs: Vec<Job>, keyspace: Keyspace, read_limit: usize) -> Self {
+        let class = |job: &Job| match keyspace {
+            Keyspace::Slots => (job.carrier(), slot(&job.request.key)),
+            _ => (job.carrier(), 0),
         };
         if !jobs.is_sorted_by_key(class) {
             jobs.sort_by_cached_key(class);
         }
-        let sociable = |job: &Job| {
-            !(job.alone || job.asking || job.without_helper) && job.carrier() < Carrier::Scan
-        };
-        let mut groups = Vec::new();
-        let mut start = 0;
-        for group in jobs.chunk_by(|a, b| sociable(a) && sociable(b) && class(a) == class(b)) {
-            write(group, loaded, caller, pipeline);
-            groups.push(start..start + group.len());
-            start += group.len();
+        let may_share = matches!(keyspace, Keyspace::Whole | Keyspace::Slots) && jobs.len() > 1;
+        let mut previous = None;
+        for job in &mut jobs {
+            let is_sociable = may_share
+                && !(job.alone || job.asking || job.without_helper)
+                && matches!(job.carrier(), Carrier::Script(_));
+            let own = is_sociable.then(|| class(job));
+            job.joins_previous = own.is_some() && own == previous;
+            previous = own;
         }
-        Self { jobs, groups }
+        // A few jobs may each read much, as a lone duplicate should need only one round trip.
+        let read_limit = read_limit.max(LARGE / 4 / jobs.len().max(1));
+        Self { jobs, read_limit }
     }
 
-    pub(super) fn into_jobs(self) -> Vec<Job> {
-        self.jobs
+    fn groups(&self) -> impl Iterator<Item = (&Job, &[Job])> {
+        let groups = self.jobs.chunk_by(|_, next| next.joins_previous);
+        groups.filter_map(|group| Some((group.first()?, group)))
     }
 
-    /// Pairs each job with what `values`, the pipeline's replies, say of it.
-    pub(super) fn read(self, values: Vec<Value>) -> impl Iterator<Item = (Job, Outcome)> {
-        let values = &mut values.into_iter();
-        let mut outcomes = Vec::with_capacity(self.jobs.len());
-        for range in self.groups {
-            read(&self.jobs[range], values, &mut outcomes);
+    fn read_limit(&self, job: &Job) -> usize {
+        match job.fetch {
+            Fetch::No => self.read_limit,
+            Fetch::Modest => LARGE,
+            Fetch::Whole => usize::MAX,
         }
-        self.jobs.into_iter().zip(outcomes)
     }
-}
 
-fn write(group: &[Job], loaded: &mut Loaded, caller: &Caller, pipeline: &mut Pipeline) {
-    let Some(first) = group.first() else { return };
-    let mut add = |cmd: Cmd| {
-        if first.asking {
-            pipeline.cmd("ASKING");
-        }
-        pipeline.add_command(cmd);
-    };
-    match first.carrier() {
-        Carrier::Script(script) => add(script.call(group, !loaded.insert(script), caller)),
-        carrier @ (Carrier::Set | Carrier::SetAndGet) => {
-            let mut lock = Vec::with_capacity(128);
-            for Job { request, .. } in group {
-                let Op::Acquire { life, .. } = request.op else {
-                    continue;
-                };
-                lock.clear();
-                lock.extend(value::lock_head(request.token));
-                lock.extend(caller.tail.as_bytes());
-                let mut set = Cmd::with_capacity(6, request.key.len() + lock.len() + 24);
-                set.arg("SET").arg(&*request.key).arg(lock.as_slice());
-                set.arg("NX").arg("PX").arg(script::millis(life));
-                add(set);
+    pub(super) fn write(&self, loaded: &mut Loaded, sender: &mut Sender, commands: &mut Commands) {
+        for (job, group) in self.groups() {
+            let (key, carrier) = (&*job.request.key, job.carrier());
+            if job.asking {
+                commands.add(&["ASKING"]);
             }
-            if carrier == Carrier::SetAndGet {
-                let mut get = redis::cmd("MGET");
-                for job in group {
-                    get.arg(&*job.request.key);
+            match (carrier, &job.request.op) {
+                (Carrier::Script(script), _) => {
+                    script.call(group, loaded.insert(script), sender, commands)
                 }
-                add(get);
+                (Carrier::Set | Carrier::SetAndRead, Op::Acquire { life, owner, .. }) => {
+                    let head = value::lock_head(job.request.token);
+                    let [space, owner] = value::owner_parts(owner.as_deref());
+                    commands.begin(6).word("SET").word(key);
+                    commands.joined(&[&head, sender.tail, space, owner]);
+                    commands.word("NX").word("PX").number(script::millis(*life));
+                }
+                (Carrier::Scan, Op::Scan(cursor)) => {
+                    commands.begin(6).word("SCAN").number(cursor.position);
+                    commands.word("MATCH").word(glob_for(key));
+                    commands.word("COUNT").number(SCAN_COUNT);
+                }
+                (Carrier::Read, _) => {}
+                _ => commands.add(&["PING"]),
+            }
+            if job.asking && carrier == Carrier::SetAndRead {
+                commands.add(&["ASKING"]);
+            }
+            match (carrier, self.read_limit(job)) {
+                (Carrier::Read, usize::MAX) => commands.add(&["GET", key]),
+                (Carrier::Read | Carrier::SetAndRead, limit) => {
+                    commands
+                        .begin(4)
+                        .word("GETRANGE")
+                        .word(key)
+                        .word("0")
+                        .number(limit as u64 - 1);
+                }
+                _ => {}
             }
         }
-        Carrier::Scan => {
-            let Op::Scan(cursor) = first.request.op else {
-                return;
+    }
+
+    /// Adds an outcome for each job, from the replies to what `write` wrote.
+    pub(super) fn read(
+        &self,
+        replies: &mut impl Iterator<Item = Value>,
+        outcomes: &mut Vec<Outcome>,
+    ) {
+        for (job, group) in self.groups() {
+            let mut next = || replies.nth(usize::from(job.asking)).unwrap_or_default();
+            let (reply, limit) = (next(), self.read_limit(job));
+            let outcome = match (job.carrier(), &reply) {
+                (Carrier::Script(_), _) => {
+                    read_script(group, &reply, outcomes);
+                    continue;
+                }
+                (Carrier::SetAndRead, _) => match next() {
+                    // Also after an error: a full server refuses the SET, but can still replay.
+                    Value::BulkString(found) => {
+                        record(&found, limit).unwrap_or_else(|| set(&reply))
+                    }
+                    _ => set(&reply),
+                },
+                (Carrier::Set, _) => set(&reply),
+                (Carrier::Read, Value::BulkString(found)) => {
+                    record(found, limit).unwrap_or(Outcome::Taken)
+                }
+                (Carrier::Read, Value::Nil) => Outcome::Taken,
+                (Carrier::Read, _) => failed(&reply, false),
+                (Carrier::Scan, _) => {
+                    page(&reply, job).map_or_else(|| failed(&reply, false), Outcome::Answer)
+                }
+                // Any reply will do: the user may not be allowed to PING.
+                (Carrier::Check, _) => Outcome::Answer(Answer::Done),
             };
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor.position)
-                .arg("MATCH")
-                .arg(glob_for(&first.request.key));
-            scan.arg("COUNT").arg(SCAN_COUNT);
-            add(scan);
+            outcomes.push(outcome);
         }
-        Carrier::Check => add(redis::cmd("PING")),
     }
 }
 
@@ -148,67 +181,45 @@ fn glob_for(prefix: &str) -> String {
     glob + "*"
 }
 
-fn read(group: &[Job], values: &mut impl Iterator<Item = Value>, outcomes: &mut Vec<Outcome>) {
-    let Some(first) = group.first() else { return };
-    let mut next = || values.nth(usize::from(first.asking));
+fn set(reply: &Value) -> Outcome {
+    match reply {
+        Value::Okay => Outcome::Answer(Answer::Done),
+        Value::Nil => Outcome::Taken,
+        other => failed(other, false),
+    }
+}
+
+/// `found` is at most `limit` bytes from the start of a value.
+fn record(found: &[u8], limit: usize) -> Option<Outcome> {
+    let (_, body) = value::parse_record(found)?;
+    Some(if found.len() < limit {
+        Outcome::Answer(Answer::Record(body.into()))
+    } else {
+        Outcome::Cut(limit)
+    })
+}
+
+fn read_script(group: &[Job], reply: &Value, outcomes: &mut Vec<Outcome>) {
+    let remarks = match reply {
+        Value::Int(0) => Some(Vec::new()),
+        Value::Array(entries) => entries.iter().map(|it| script::remark(it, group)).collect(),
+        _ => None,
+    };
+    let Some(remarks) = remarks else {
+        return outcomes.extend(group.iter().map(|_| failed(reply, group.len() > 1)));
+    };
     let start = outcomes.len();
-    match first.carrier() {
-        Carrier::Script(_) => {
-            let reply = next();
-            let remarks = match &reply {
-                Some(Value::Array(entries)) => entries
-                    .iter()
-                    .map(|entry| script::remark(entry, group))
-                    .collect(),
-                _ => None::<Vec<_>>,
-            };
-            let Some(remarks) = remarks else {
-                return outcomes.extend(
-                    group
-                        .iter()
-                        .map(|_| failed(reply.as_ref(), group.len() > 1)),
-                );
-            };
-            outcomes.extend(group.iter().map(|_| Outcome::Answer(Answer::Done)));
-            for (index, remark) in remarks {
-                outcomes[start + index] = match remark {
-                    Remark::Answer(answer) => Outcome::Answer(answer),
-                    Remark::Gap => Outcome::Gap,
-                    Remark::Error(text) => Outcome::Error {
-                        text,
-                        shared: false,
-                    },
-                };
+    outcomes.extend(group.iter().map(|_| Outcome::Answer(Answer::Done)));
+    for (index, remark) in remarks {
+        outcomes[start + index] = match remark {
+            Remark::Answer(answer) => Outcome::Answer(answer),
+            Remark::Gap => Outcome::Gap,
+            Remark::Absent => Outcome::Absent,
+            Remark::Record(start) => {
+                record(start, PEEK).unwrap_or(Outcome::Answer(Answer::Record([].into())))
             }
-        }
-        carrier @ (Carrier::Set | Carrier::SetAndGet) => {
-            outcomes.extend(group.iter().map(|_| match next() {
-                Some(Value::Okay) => Outcome::Answer(Answer::Done),
-                Some(Value::Nil) => Outcome::Taken,
-                other => failed(other.as_ref(), false),
-            }));
-            if carrier == Carrier::SetAndGet
-                && let Some(Value::Array(found)) = next()
-            {
-                for (outcome, found) in outcomes[start..].iter_mut().zip(found) {
-                    // Also after an error: a full server refuses the SET, but can still replay.
-                    if let Value::BulkString(found) = found
-                        && let Some((_, body)) = value::parse_record(&found)
-                    {
-                        *outcome = Outcome::Answer(Answer::Record(body.into()));
-                    }
-                }
-            }
-        }
-        Carrier::Scan => {
-            let reply = next();
-            let page = reply.as_ref().and_then(|reply| page(reply, first));
-            outcomes.push(page.map_or_else(|| failed(reply.as_ref(), false), Outcome::Answer));
-        }
-        // Any reply will do: the user may not be allowed to PING.
-        Carrier::Check => {
-            outcomes.push(next().map_or(Outcome::Garbled, |_| Outcome::Answer(Answer::Done)))
-        }
+            Remark::Error(text) => Outcome::Failed(text),
+        };
     }
 }
 
@@ -227,9 +238,12 @@ fn page(reply: &Value, job: &Job) -> Option<Answer> {
     ))
 }
 
-fn failed(reply: Option<&Value>, shared: bool) -> Outcome {
-    match reply.and_then(super::failure::error_text) {
-        Some(text) => Outcome::Error { text, shared },
-        None => Outcome::Garbled,
+fn failed(reply: &Value, shared: bool) -> Outcome {
+    match reply {
+        Value::ServerError(error) => Outcome::Refused {
+            error: error.clone(),
+            shared,
+        },
+        _ => Outcome::Garbled,
     }
 }

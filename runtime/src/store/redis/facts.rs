@@ -1,135 +1,220 @@
-//! What a node says about itself, and the protections that follow from it.
+//! What a server says about itself, and the grace and refusals that follow from it.
 
 use std::time::Duration;
 
-use redis::{FromRedisValue, InfoDict, Value};
+use redis::{InfoDict, Value, from_redis_value_ref};
 
-use super::Settings;
+use super::context::Context;
+use crate::Error;
 use crate::clock::Time;
+use crate::observe::Notice;
+
+/// How long a health check may take to let clients in to a server that is up.
+const ADMISSION: Duration = Duration::from_secs(10);
 
 /// Kept by address for as long as the store lives, so that a new connection forgets nothing.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Facts {
     /// Nothing is granted before this.
     pub(super) grace_until: Time,
-    /// It has had a replica since it became primary. Losing the replica does not clear this.
-    pub(super) replicated: bool,
-    /// The replicas that were keeping up at the last look.
-    pub(super) live_replicas: u32,
-    /// Its eviction policy, if it can evict.
-    pub(super) evicts: Option<String>,
-    pub(super) promoted: bool,
-    pub(super) without_info: bool,
-    pub(super) without_wait: bool,
+    /// No restart or failover lies between these two times.
+    pub(super) intact_since: Time,
+    pub(super) heard_at: Time,
+    /// Since when connections have failed.
+    pub(super) down_since: Option<Time>,
+    pub(super) eviction: Eviction,
+    pub(super) keyspace: Keyspace,
+    /// Why scripts cannot be counted on to run.
+    pub(super) script_error: Option<Error>,
+    /// When to test the scripts and the keyspace.
+    pub(super) probe_at: Time,
+    pub(super) has_info: bool,
+    /// Connections that were closed in answer to `INFO`.
+    pub(super) hang_ups: u8,
+    pub(super) shows_uptime: bool,
     pub(super) mode: Mode,
     pub(super) is_replica: bool,
     /// It is loading its data, and its grace starts when that ends.
-    pub(super) loading: bool,
-    run_id: Option<String>,
+    pub(super) is_loading: bool,
     /// The replication history that it left when it was promoted.
-    former_history: Option<String>,
+    pub(super) former_history: Option<String>,
+    run_id: Option<String>,
+    evicted_keys: Option<u64>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) enum Eviction {
+    #[default]
+    Unknown,
+    Never,
+    Policy(String),
+}
+
+/// Which keys one command may have.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Keyspace {
+    /// Only those of one lock.
+    #[default]
+    Unproven,
+    /// The same, and it is known to be several servers, which do not share their subscriptions.
+    Sharded,
+    /// Those of one slot. It refuses others.
+    Slots,
+    Whole,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Mode {
     #[default]
-    Unknown,
-    Single,
+    Standalone,
     Cluster,
     Sentinel,
-    /// Looks like a single node, but refuses a command whose keys span slots.
-    Proxy,
+}
+
+/// What has become of the server since the last look.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    None,
+    /// It has restarted, or is another, or has not been seen before.
+    Unfamiliar,
+    Promoted,
 }
 
 impl Facts {
-    pub(super) fn saw_failover(&mut self, grace: Duration, now: Time) {
-        self.grace_until = self.grace_until.max(now + grace);
-        self.promoted = true;
+    /// The data may be gone, and holders may be finding that out only now.
+    pub(super) fn begin_grace(&mut self, cx: &Context) {
+        self.grace_until = self.grace_until.max(cx.now + cx.settings.restart_grace);
+        self.intact_since = cx.now;
     }
 
-    /// `HELLO` needs no permission, so it tells the role and mode even where `INFO` is denied.
-    pub(super) fn learn_hello(&mut self, hello: &Value) {
-        let field = |name: &str| {
-            let text = |value| String::from_redis_value_ref(value).ok();
-            let mut fields = hello.as_map_iter()?;
-            text(
-                fields
-                    .find(|(key, _)| text(key).as_deref() == Some(name))?
-                    .1,
-            )
-        };
-        self.is_replica = field("role").is_some_and(|role| role == "replica");
-        self.learn_mode(field("mode").as_deref());
-    }
-
-    fn learn_mode(&mut self, mode: Option<&str>) {
-        self.mode = match mode {
-            Some("standalone") if self.mode != Mode::Proxy => Mode::Single,
+    /// Uses whatever part of a whole `INFO` is there. `is_new` is set on a new main connection.
+    pub(super) fn learn(&mut self, info: &InfoDict, is_new: bool, cx: &mut Context) -> Change {
+        let text = |name| info.get::<String>(name);
+        self.mode = match text("redis_mode").or(text("server_mode")).as_deref() {
             Some("cluster") => Mode::Cluster,
             Some("sentinel") => Mode::Sentinel,
-            _ => self.mode,
+            _ => Mode::Standalone,
         };
-    }
-
-    pub(super) fn learn_info(&mut self, info: &InfoDict, settings: &Settings, now: Time) {
-        let grace = settings.restart_grace;
-        let text = |name| info.get::<String>(name);
-        let number = |name| info.get::<u64>(name);
-        self.without_info = false;
-        self.learn_mode(text("redis_mode").or(text("server_mode")).as_deref());
-        self.is_replica = text("role").is_some_and(|role| role == "slave");
-        let limited = number("maxmemory").is_some_and(|limit| limit > 0);
-        self.evicts = text("maxmemory_policy").filter(|policy| limited && policy != "noeviction");
-
-        if let Some(seconds) = number("uptime_in_seconds") {
-            // Redis subtracts whole seconds, so it may have started up to a second later than that.
-            let past_second =
-                Duration::from_micros(number("server_time_usec").unwrap_or(0) % 1_000_000);
-            let uptime = Duration::from_secs(seconds)
-                .saturating_add(past_second)
-                .saturating_sub(Duration::from_secs(1));
-            if uptime < grace && (self.run_id.is_none() || self.run_id != text("run_id")) {
-                self.grace_until = self.grace_until.max(now + (grace - uptime));
-            }
-        }
+        self.learn_eviction(info, cx);
+        let is_same = self.learn_uptime(info, is_new, cx);
         // Holders learn nothing from a server that is loading, however long it has been up.
-        if self.loading {
-            self.grace_until = self.grace_until.max(now + grace);
+        if self.is_loading {
+            self.begin_grace(cx);
         }
-        self.loading = number("loading") == Some(1);
-
-        if self.is_replica || self.loading {
-            return;
+        self.is_loading = info.get::<u8>("loading") == Some(1);
+        if !is_same {
+            (self.keyspace, self.probe_at) = (Keyspace::Unproven, Time::ZERO);
         }
 
         // A primary that restarts from its own snapshot also leaves a history, but has never
-        // received anything from another. Servers without that counter leave none, and
-        // `CONFIG RESETSTAT` clears it.
-        let was_replica = number("total_net_repl_input_bytes") != Some(0)
-            || (self.former_history.is_some() && self.run_id == text("run_id"));
-        let former_history = text("master_replid2")
-            .filter(|id| was_replica && id.bytes().any(|digit| digit != b'0'));
-        if former_history.is_some() && former_history != self.former_history {
-            // A replica that has just been promoted must be able to serve alone.
-            self.replicated = false;
-            self.promoted = true;
-            if self.run_id.is_some() {
-                self.saw_failover(grace, now);
-            }
-        }
-        // A backlog shows that a replica was here. Under Sentinel, that replica may be taking over.
-        self.replicated |= settings.discovery.changes_silently()
-            && former_history.is_none()
-            && number("repl_backlog_active") == Some(1);
-
-        self.former_history = former_history;
-        self.run_id = text("run_id");
-        let replica = |index| info.get::<String>(&format!("slave{index}"));
-        self.live_replicas = 0;
-        for replica in (0..).map_while(replica) {
-            let has = |field| replica.split(',').any(|it| it == field);
-            self.replicated |= has("state=online");
-            self.live_replicas += u32::from(has("state=online") && (has("lag=0") || has("lag=1")));
+        // received anything from another. `CONFIG RESETSTAT` clears that counter.
+        let was_replica = info.get::<u64>("total_net_repl_input_bytes") != Some(0)
+            || (self.former_history.is_some() && is_same);
+        match self.learn_role(info, was_replica, cx) {
+            Change::None if !is_same => Change::Unfamiliar,
+            change => change,
         }
     }
+
+    /// The same for the section on replication.
+    pub(super) fn learn_replication(&mut self, info: &InfoDict, cx: &Context) -> Change {
+        let history = info.get::<String>("master_replid2");
+        self.learn_role(info, history == self.former_history, cx)
+    }
+
+    fn learn_role(&mut self, info: &InfoDict, was_replica: bool, cx: &Context) -> Change {
+        self.is_replica = info
+            .get::<String>("role")
+            .is_some_and(|role| role == "slave");
+        if self.is_replica || self.is_loading {
+            return Change::None;
+        }
+        let history = info.get::<String>("master_replid2");
+        let history = history.filter(|id| was_replica && id.bytes().any(|digit| digit != b'0'));
+        let is_promoted = history.is_some() && history != self.former_history;
+        self.former_history = history;
+        if !is_promoted {
+            return Change::None;
+        }
+        if self.heard_at != Time::ZERO {
+            self.begin_grace(cx);
+        }
+        Change::Promoted
+    }
+
+    fn learn_eviction(&mut self, info: &InfoDict, cx: &mut Context) {
+        let policy = info.get::<String>("maxmemory_policy");
+        self.eviction = match (info.get::<u64>("maxmemory"), policy) {
+            (Some(0), _) => Eviction::Never,
+            (_, Some(policy)) if policy == "noeviction" => Eviction::Never,
+            (_, Some(policy)) => Eviction::Policy(policy),
+            (_, None) => Eviction::Unknown,
+        };
+        let evicted = info.get::<u64>("evicted_keys");
+        if let (Some(before), Some(now)) = (self.evicted_keys, evicted)
+            && now > before
+        {
+            cx.out.notices.push(Notice::Evicted(now - before));
+        }
+        self.evicted_keys = evicted;
+    }
+
+    /// Starts the grace if it is due. Says whether this is the same server, still running.
+    fn learn_uptime(&mut self, info: &InfoDict, is_new: bool, cx: &Context) -> bool {
+        let uptime = info.get::<u64>("uptime_in_seconds").map(|seconds| {
+            // Redis subtracts whole seconds, so it may have started up to a second later than that.
+            let past_second = info.get::<u64>("server_time_usec").unwrap_or(0) % 1_000_000;
+            Duration::from_secs(seconds)
+                .saturating_add(Duration::from_micros(past_second))
+                .saturating_sub(Duration::from_secs(1))
+        });
+        let run_id = info.get::<String>("run_id");
+        let is_known = self.heard_at != Time::ZERO || self.run_id.is_some();
+        let is_same = match (&run_id, uptime) {
+            (Some(_), _) => run_id == self.run_id,
+            (None, _) if !is_new => true,
+            (None, uptime) => is_known && uptime.is_some_and(|it| it > cx.now - self.heard_at),
+        };
+        (self.run_id, self.shows_uptime) = (run_id, uptime.is_some());
+        let was_kept_out = |uptime| {
+            self.down_since
+                .is_some_and(|since| uptime < cx.now - since + ADMISSION)
+        };
+        match uptime {
+            _ if is_same => {}
+            Some(uptime) if !is_known && !was_kept_out(uptime) => {
+                let left = cx.settings.restart_grace.saturating_sub(uptime);
+                self.grace_until = self.grace_until.max(cx.now + left);
+            }
+            _ => self.begin_grace(cx),
+        }
+        is_same
+    }
+
+    /// Why the server may not be trusted to keep a key, if it may not.
+    pub(super) fn eviction_risk(&self) -> Option<String> {
+        match &self.eviction {
+            Eviction::Never => None,
+            Eviction::Policy(policy) => Some(format!(
+                "Redis has the policy `{policy}`, so it may evict a held lock; set \
+                 `maxmemory-policy noeviction`"
+            )),
+            Eviction::Unknown if self.has_info => Some(
+                "the server's `INFO` does not show that it never evicts a held lock; use one that \
+                 shows `maxmemory-policy noeviction`"
+                    .into(),
+            ),
+            Eviction::Unknown => Some(
+                "the server denies or lacks `INFO`, so it does not show that it never evicts a held \
+                 lock; allow this user `+info`"
+                    .into(),
+            ),
+        }
+    }
+}
+
+/// Reads the reply to `TIME`.
+pub(super) fn server_time(reply: &Value) -> Option<Duration> {
+    let (seconds, micros): (u32, u32) = from_redis_value_ref(reply).ok()?;
+    Some(Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
 }

@@ -1,24 +1,38 @@
 //! Redis's errors as ours: what happened, and what to do.
 
-use redis::{RedisError, Value};
+use redis::{ServerError, ServerErrorKind, Value};
 
+use super::address::Address;
 use crate::Error;
 use crate::store::Failure;
 
-pub(super) const TOO_MANY_CLIENTS: &str = "max number of clients";
+pub(crate) const TOO_MANY_CLIENTS: &str = "max number of clients";
 
-pub(super) fn error_text(value: &Value) -> Option<String> {
-    let Value::ServerError(error) = value else {
-        return None;
-    };
-    Some(format!(
-        "{} {}",
-        error.code(),
-        error.details().unwrap_or_default()
-    ))
+pub(super) fn error_of(value: &Value) -> Option<&ServerError> {
+    match value {
+        Value::ServerError(error) => Some(error),
+        _ => None,
+    }
 }
 
-/// Whether the node that gave this error is not, or not yet, the primary to talk to.
+pub(super) fn text_of(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
+pub(crate) fn error_text(value: &Value) -> Option<String> {
+    error_of(value).map(text_of)
+}
+
+/// Some proxies give it under the code `ERR`.
+pub(super) fn is_cross_slot(error: &ServerError) -> bool {
+    error.kind() == Some(ServerErrorKind::CrossSlot)
+        || error
+            .details()
+            .is_some_and(|text| text.starts_with("CROSSSLOT"))
+}
+
+/// Whether the node that gave this error is not, or not yet, the primary to talk to. Inside a script
+/// the code is part of the text.
 pub(super) fn is_wrong_node(text: &str) -> bool {
     ["READONLY", "MASTERDOWN", "UNBLOCKED", "NOAUTH"]
         .iter()
@@ -36,12 +50,13 @@ pub(super) fn is_denied(text: &str) -> bool {
         "nknown Redis command",
         "not supported",
         "nsupported command",
-        "is disabled",
+        "disabled",
         "not allowed",
     ]
     .iter()
     .any(|sign| text.contains(sign))
         && !text.contains("OOM")
+        && !text.contains("MISCONF")
 }
 
 /// An error reply. Inside a script, Redis wraps the original code in text of its own.
@@ -65,72 +80,32 @@ pub(super) fn from_reply(text: &str) -> Failure {
     }
 }
 
-/// A connection that could not be made, or that broke.
-pub(super) fn from_connection(error: RedisError, address: &str, password: Option<&str>) -> Error {
-    use redis::ErrorKind::{AuthenticationFailed, InvalidClientConfig};
-
-    let text = error.to_string();
-    let says = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-    if says(&[TOO_MANY_CLIENTS]) {
-        return Error::unavailable(format!(
-            "Redis at {address} has too many clients; raise `maxclients`"
-        ));
-    }
-    if error.kind() == AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
-        // No source: a server may echo what it was sent.
-        return Error::config(format!(
-            "Redis at {address} did not accept the credentials; check the user name and password in the URL"
-        ));
-    }
-    if password.is_some_and(|password| !password.is_empty() && text.contains(password))
-        && !error.is_io_error()
-    {
-        return Error::config(format!(
-            "Redis at {address} refused the connection's set-up"
-        ));
-    }
-    let ours = if error.kind() == InvalidClientConfig
-        || says(&[
-            "DB index",
-            "SELECT",
-            "NOPERM",
-            "DENIED",
-            "certificate",
-            "Certificate",
-        ]) {
-        Error::config(format!("cannot use Redis at {address}: {text}"))
-    } else {
-        Error::unavailable(format!("cannot reach Redis at {address}: {text}"))
-    };
-    ours.with_source(error)
-}
-
-pub(super) fn silent(address: &str) -> Error {
+pub(crate) fn silent(address: &Address) -> Error {
     Error::unavailable(format!(
         "Redis at {address} did not answer in time; check the server and the network, or raise \
          `timeout` for a slow link"
     ))
 }
 
-pub(super) fn unconfirmed(address: &str, replicas: u32) -> Error {
+pub(crate) fn garbled() -> Error {
+    Error::unavailable("the server sent a reply that fnlock does not understand")
+}
+
+pub(super) fn unknown_host(address: &Address) -> Error {
     Error::unavailable(format!(
-        "the write was not confirmed by {replicas} replica(s) of Redis at {address}; bring them \
-         back, or set `replicas` to the number that there are"
+        "the cluster node at {address} gives `?` as another's host; set `cluster-announce-hostname` \
+         on every node, or `cluster-preferred-endpoint-type ip`"
     ))
 }
 
-pub(super) fn perhaps_replaced(address: &str) -> Error {
-    Error::unavailable(format!(
-        "a replica did not confirm the write, and the Sentinels do not vouch for {address} as the \
-         primary; a failover is under way, or they cannot be reached"
-    ))
-}
-
-pub(super) fn evicts(policy: &str) -> Error {
+pub(super) fn no_scripts(text: &str) -> Error {
+    if !is_denied(text) {
+        return from_reply(text).error;
+    }
+    let text = text.split(", with args").next().unwrap_or(text);
     Error::config(format!(
-        "Redis has a memory limit and the policy `{policy}`, so it may evict a held lock; set \
-         `maxmemory-policy noeviction`, or accept the risk with `allow_eviction` on the builder or \
-         `?allow_eviction=true` in the URL"
+        "Redis does not run fnlock's Lua scripts ({text}), so no lock could be released; turn \
+         scripting on, and allow this user EVAL, EVALSHA and the commands that fnlock needs"
     ))
 }
 
@@ -138,8 +113,26 @@ pub(super) fn overloaded() -> Error {
     Error::unavailable("more locks are being asked for than Redis can grant in time; shed load")
 }
 
+pub(super) fn unreadable_record() -> Error {
+    Error::unavailable(
+        "the work is done, but Redis drops the connection each time that it sends the record; \
+         raise `client-output-buffer-limit`",
+    )
+}
+
+pub(crate) fn bad_credentials(address: &Address) -> Error {
+    Error::config(format!(
+        "Redis at {address} did not accept the credentials; check the user name and password in the URL"
+    ))
+}
+
 /// An error in reply to a new connection's first commands.
-pub(super) fn from_greeting(text: &str, address: &str) -> Error {
+pub(crate) fn from_greeting(text: &str, address: &Address) -> Error {
+    if text.contains(TOO_MANY_CLIENTS) {
+        return Error::unavailable(format!(
+            "Redis at {address} has too many clients; raise `maxclients`"
+        ));
+    }
     if text.starts_with("NOAUTH") {
         return Error::config(format!(
             "Redis at {address} needs a password; put it in the URL after a colon, as in \

@@ -1,131 +1,142 @@
 //! The one subscription on a node through which all of this process's waiters are woken.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::{ProtocolVersion, PushInfo, PushKind, Value};
-use tokio::sync::Notify;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use redis::Value;
 
-use super::dial::Address;
-use super::router::Router;
-use crate::observe;
+use super::address::Address;
+use super::connection::{Connection, ConnectionId, Input, Purpose};
+use super::context::Context;
+use super::failure;
+use crate::ErrorKind;
+use crate::clock::Time;
+use crate::observe::Missing;
 use crate::store::{Event, Token};
 
 /// Waiters ask several times in this period, so a listener that was not needed in it can close.
-const CHECK_EVERY: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_secs(3);
 
-/// How long to poll instead, after the server refused the subscription.
+/// How long to poll instead, after the subscription was refused or has failed.
 const REFUSED_PAUSE: Duration = Duration::from_secs(60);
-
-/// Stops listening when dropped.
-pub(super) struct Listener {
-    state: Arc<State>,
-    task: JoinHandle<()>,
-}
+const FAILED_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-struct State {
-    /// Set once subscribed.
-    channel: OnceLock<String>,
-    needed: AtomicBool,
-    /// A handover counts only once a replica has it, so the waiter must ask again.
-    distrust: AtomicBool,
-    broken: AtomicBool,
-    closed: Notify,
+pub(super) struct Listener {
+    connection: Option<Connection>,
+    /// Empty until subscribed.
+    channel: String,
+    needed_at: Time,
+    check_at: Time,
+    paused_until: Time,
 }
 
 impl Listener {
-    pub(super) fn start(router: Arc<Router>, address: Address) -> Self {
-        let state = Arc::<State>::default();
-        let task = tokio::spawn(listen(router, address, state.clone()));
-        Self { state, task }
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.task.is_finished()
+    pub(super) fn start(&mut self, address: &Address, cx: &mut Context) {
+        self.needed_at = cx.now;
+        if self.connection.is_none() && cx.now >= self.paused_until {
+            self.connection = Some(Connection::dial(address, Purpose::Subscriber, cx));
+            self.check_at = cx.now + CHECK_EVERY;
+        }
     }
 
     /// The channel to name in the queue, or "" while there is none.
-    pub(super) fn channel(&self, distrust: bool) -> &str {
-        self.state.needed.store(true, Relaxed);
-        self.state.distrust.store(distrust, Relaxed);
-        self.state
-            .channel
-            .get()
-            .filter(|_| !self.state.broken.load(Relaxed))
-            .map_or("", String::as_str)
+    pub(super) fn channel(&self) -> &str {
+        &self.channel
     }
-}
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        self.task.abort();
+    pub(super) fn is_subscribed(&self) -> bool {
+        !self.channel.is_empty()
     }
-}
 
-async fn listen(router: Arc<Router>, address: Address, state: Arc<State>) {
-    // RESP3, because only a multiplexed connection takes the user's rotating credentials.
-    let mut dialer = router.settings.dialer.clone();
-    let resp3 = dialer
-        .template
-        .redis_settings()
-        .clone()
-        .set_protocol(ProtocolVersion::RESP3);
-    dialer.template = dialer.template.set_redis_settings(resp3);
-    let (events, pushed) = (router.events.clone(), state.clone());
-    dialer.config = dialer.config.set_push_sender(move |push: PushInfo| {
-        if push.kind == PushKind::Disconnection {
-            pushed.broken.store(true, Relaxed);
-            pushed.closed.notify_one();
+    pub(super) fn is_starting(&self) -> bool {
+        self.connection.is_some() && !self.is_subscribed()
+    }
+
+    pub(super) fn has(&self, id: ConnectionId) -> bool {
+        self.connection.as_ref().is_some_and(|it| it.id == id)
+    }
+
+    /// A handover is not `trusted` where it counts only once a replica has it.
+    pub(super) fn handle(&mut self, input: Input, trusted: bool, cx: &mut Context) {
+        let Some(connection) = &mut self.connection else {
+            return;
+        };
+        let is_connecting = matches!(input, Input::Connected);
+        let channel = |cx: &Context, id: ConnectionId| {
+            let name = Token::from_u128(cx.settings.identity.as_u128().wrapping_add(id.into()));
+            format!("{}fnlock:{}", cx.settings.prefix, name.simple())
+        };
+        match connection.handle(input, cx.now) {
+            Err(error) if error.kind() == ErrorKind::Config => return self.give_up(cx),
+            Err(_) => return self.stop(FAILED_PAUSE, cx),
+            Ok(()) if is_connecting => {
+                let channel = channel(cx, connection.id);
+                connection.send(cx, |commands| commands.add(&["SUBSCRIBE", &channel]));
+            }
+            Ok(()) => {}
         }
-        offer(&push, pushed.distrust.load(Relaxed)).map_or(Ok(()), |offer| events.send(offer))
-    });
-
-    let channel = format!(
-        "{}fnlock:{}",
-        router.settings.prefix,
-        Token::new_v4().simple()
-    );
-    let refused = || {
-        router.warn_once(observe::Missing::PubSub);
-        sleep(REFUSED_PAUSE)
-    };
-    let mut connection = match dialer.dial(&address).await {
-        Ok(connection) => connection,
-        Err(error) if error.to_string().contains("HELLO") => return refused().await,
-        Err(_) => return sleep(CHECK_EVERY / 4).await,
-    };
-    match connection.subscribe(&channel).await {
-        Ok(Ok(())) => _ = state.channel.set(channel),
-        Ok(Err(error)) if error.code().is_some() => {
-            drop(connection);
-            return refused().await;
+        while let Some(reply) = connection.replies.pop_front() {
+            if !self.channel.is_empty() {
+                cx.out.events.extend(offer(&reply, trusted));
+            } else if let Some(text) = failure::error_text(&reply) {
+                if text.contains(failure::TOO_MANY_CLIENTS) {
+                    return self.stop(FAILED_PAUSE, cx);
+                }
+                return self.give_up(cx);
+            } else {
+                self.channel = channel(cx, connection.id);
+            }
         }
-        _ => return sleep(CHECK_EVERY / 4).await,
     }
-    while timeout(CHECK_EVERY, state.closed.notified()).await.is_err()
-        && state.needed.swap(false, Relaxed)
-    {
-        let mut ping = redis::pipe();
-        ping.cmd("PING");
-        if connection.request(ping).await.is_err() {
+
+    fn give_up(&mut self, cx: &mut Context) {
+        cx.warn_once(Missing::PubSub);
+        self.stop(REFUSED_PAUSE, cx);
+    }
+
+    pub(super) fn stop(&mut self, pause: Duration, cx: &mut Context) {
+        if let Some(connection) = self.connection.take() {
+            connection.close(cx);
+        }
+        self.channel.clear();
+        self.paused_until = cx.now + pause;
+    }
+
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
+        if cx.now < self.next_tick(cx.settings.limit) {
             return;
         }
+        match &mut self.connection {
+            Some(connection)
+                if !connection.is_awaited() && cx.now - self.needed_at < CHECK_EVERY =>
+            {
+                connection.send(cx, |commands| commands.add(&["PING"]));
+                self.check_at = cx.now + CHECK_EVERY;
+            }
+            _ => self.stop(Duration::ZERO, cx),
+        }
+    }
+
+    pub(super) fn next_tick(&self, limit: Duration) -> Time {
+        match &self.connection {
+            None => Time::NEVER,
+            Some(connection) if connection.is_awaited() => {
+                connection.active_at + limit.max(CHECK_EVERY)
+            }
+            Some(_) => self.check_at,
+        }
     }
 }
 
-fn offer(push: &PushInfo, distrust: bool) -> Option<Event> {
-    let (PushKind::Message, [_, Value::BulkString(message)]) = (&push.kind, push.data.as_slice())
-    else {
+/// Reads `+<id>.<attempt>` or `?<id>.<attempt>`.
+fn offer(message: &Value, trusted: bool) -> Option<Event> {
+    let [_, _, Value::BulkString(text)] = message.as_sequence()? else {
         return None;
     };
-    let (sign, id) = message.split_first()?;
-    let id = str::from_utf8(id).ok()?.parse().ok()?;
+    let (sign, tag) = text.split_first()?;
+    let (id, attempt) = str::from_utf8(tag).ok()?.split_once('.')?;
     Some(Event::Offer {
-        id,
-        handed: *sign == b'+' && !distrust,
+        id: id.parse().ok()?,
+        handed: attempt.parse().ok().filter(|_| trusted && *sign == b'+'),
     })
 }

@@ -1,161 +1,240 @@
-//! One primary: its backlog of jobs, and the task that keeps a connection to work it off.
+//! One primary's backlogs, and keeping connections to work them off.
 //!
 //! Each node has its own, so a slow or dead one holds up only its own keys.
 
-use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use tokio::time::sleep;
-
-use super::dial::Address;
-use super::job::Job;
+use super::backlog::Backlog;
+use super::connection::{ConnectionId, Input};
+use super::context::{Context, Wish};
+use super::failure;
+use super::job::{Fetch, Job};
 use super::link::Link;
-use super::router::Router;
-use crate::store::Failure;
-use crate::sync::locked;
-use crate::{Error, observe};
+use super::primary::Primary;
+use crate::Error;
+use crate::clock::Time;
+use crate::observe::Notice;
+use crate::store::{Answer, Event, Failure};
 
-/// New work past this is refused at once. Upkeep never is: the locks held bound it.
-const MAX_BACKLOG: usize = 1 << 18;
+/// The pause before dialling again doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(160);
 
-const MAX_BATCH_BYTES: usize = 1 << 20;
+const BULK_IDLE: Duration = Duration::from_secs(10);
 
-const REDIAL_PAUSE: Duration = Duration::from_millis(20);
+/// A server that hangs up this often on one large value will never take it, or send it.
+const BREAKS: u8 = 3;
+
+const MAIN: usize = 0;
+const BULK: usize = 1;
 
 pub(super) struct Node {
-    pub(super) address: Address,
-    backlog: Mutex<Backlog>,
-    pub(super) work: Notify,
+    pub(super) primary: Primary,
+    lanes: [Lane; 2],
+    was_used: bool,
+    /// A quiet connection is to be checked, or a lost one made again.
+    watch: bool,
 }
 
 #[derive(Default)]
-struct Backlog {
-    upkeep: VecDeque<Job>,
-    fresh: VecDeque<Job>,
-    watch: bool,
-    retired: bool,
+struct Lane {
+    backlog: Backlog,
+    link: Option<Link>,
+    has_greeted: bool,
+    dial_at: Time,
+    pause: Duration,
 }
 
 impl Node {
-    pub(super) fn start(address: Address, router: Arc<Router>) -> Arc<Self> {
-        let node = Arc::new(Self {
-            address,
-            backlog: Mutex::default(),
-            work: Notify::new(),
-        });
-        tokio::spawn(serve(node.clone(), router));
-        node
+    pub(super) fn new(primary: Primary) -> Self {
+        Self {
+            primary,
+            lanes: Default::default(),
+            was_used: false,
+            watch: false,
+        }
     }
 
-    /// Gives back the jobs that there is no room for.
-    pub(super) fn push(&self, jobs: impl IntoIterator<Item = Job>, refused: &mut Vec<Job>) {
-        let mut backlog = locked(&self.backlog);
-        for job in jobs {
-            if job.is_upkeep() {
-                backlog.upkeep.push_back(job);
-            } else if job.detours > 0 {
-                backlog.fresh.push_front(job);
-            } else if backlog.fresh.len() < MAX_BACKLOG {
-                backlog.fresh.push_back(job);
-            } else {
-                refused.push(job);
+    pub(super) fn push(&mut self, job: Job, cx: &mut Context) {
+        if let Some(job) = self.lanes[usize::from(job.is_large())].backlog.push(job) {
+            self.primary
+                .fail(&job, Failure::at_once(failure::overloaded()), cx);
+        }
+    }
+
+    pub(super) fn watch(&mut self) {
+        self.watch = self.was_used;
+    }
+
+    fn lane_of(&self, id: ConnectionId) -> Option<usize> {
+        let has = |lane: &Lane| lane.link.as_ref().is_some_and(|link| link.id() == id);
+        self.lanes.iter().position(has)
+    }
+
+    pub(super) fn has(&self, id: ConnectionId) -> bool {
+        self.lane_of(id).is_some() || self.primary.listener.has(id)
+    }
+
+    pub(super) fn handle(&mut self, id: ConnectionId, input: Input, cx: &mut Context) {
+        let Some(index) = self.lane_of(id) else {
+            let trusted = !self.primary.replicas.are_needed(cx);
+            return self.primary.listener.handle(input, trusted, cx);
+        };
+        let is_hang_up = matches!(input, Input::Closed(_));
+        let lane = &mut self.lanes[index];
+        let Some(link) = &mut lane.link else { return };
+        if let Err(error) = link.handle(input, &mut self.primary, &lane.backlog, cx) {
+            return self.disconnect(index, &error, is_hang_up, cx);
+        }
+        if link.is_ready() && !mem::replace(&mut lane.has_greeted, true) {
+            lane.pause = Duration::ZERO;
+            if index == MAIN {
+                self.note_connection(cx);
             }
         }
-        self.work.notify_one();
     }
 
-    /// Up to `most` jobs, upkeep first.
-    pub(super) fn take(&self, most: usize) -> Vec<Job> {
-        let backlog = &mut *locked(&self.backlog);
-        let mut jobs = Vec::with_capacity(most.min(backlog.upkeep.len() + backlog.fresh.len()));
-        let mut bytes = 0;
-        while jobs.len() < most
-            && bytes < MAX_BATCH_BYTES
-            && let Some(job) = backlog
-                .upkeep
-                .pop_front()
-                .or_else(|| backlog.fresh.pop_front())
-        {
-            bytes += job.request.key.len() + job.payload();
-            jobs.push(job);
+    fn note_connection(&mut self, cx: &mut Context) {
+        let facts = &mut self.primary.facts;
+        facts.heard_at = cx.now;
+        if facts.down_since.take().is_some() {
+            cx.out
+                .notices
+                .push(Notice::Reconnected(self.primary.address.to_string()));
         }
-        if backlog.upkeep.is_empty() && backlog.fresh.is_empty() {
-            backlog.upkeep.shrink_to(1024);
-            backlog.fresh.shrink_to(1024);
+        if mem::replace(&mut self.was_used, true) {
+            cx.out.events.push(Event::Reconnected);
         }
-        jobs
     }
 
-    pub(super) fn backlog(&self) -> usize {
-        let backlog = locked(&self.backlog);
-        backlog.upkeep.len() + backlog.fresh.len()
+    fn disconnect(&mut self, index: usize, error: &Error, is_hang_up: bool, cx: &mut Context) {
+        let (lane, primary) = (&mut self.lanes[index], &mut self.primary);
+        let Some(link) = lane.link.take() else { return };
+        let is_suspect = index == BULK && is_hang_up;
+        for job in link.close(cx) {
+            if is_suspect {
+                retry_large(job, primary, cx);
+            } else {
+                primary.fail(&job, Failure::in_doubt(error.clone()), cx);
+            }
+        }
+        if !mem::take(&mut lane.has_greeted) {
+            for job in lane.backlog.take_all() {
+                primary.fail(&job, Failure::refused(error.clone()), cx);
+            }
+        }
+        lane.pause = (lane.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        lane.dial_at = cx.now + lane.pause;
+        cx.wish(Wish::Routes);
+        // Until it has been reached, a server that hangs up may only be a proxy without `INFO`.
+        let is_routine = primary.facts.hang_ups > 0 && is_hang_up && !self.was_used;
+        if index == MAIN && !is_routine && primary.facts.down_since.is_none() {
+            primary.facts.down_since = Some(cx.now);
+            let notice = Notice::Disconnected(primary.address.to_string(), error.clone());
+            cx.out.notices.push(notice);
+        }
     }
 
-    fn take_all(&self) -> Vec<Job> {
-        let backlog = &mut *locked(&self.backlog);
-        mem::take(&mut backlog.upkeep)
-            .into_iter()
-            .chain(mem::take(&mut backlog.fresh))
-            .collect()
+    pub(super) fn advance(&mut self, cx: &mut Context) {
+        for index in [MAIN, BULK] {
+            let lane = &mut self.lanes[index];
+            let watch = index == MAIN && self.watch;
+            match &mut lane.link {
+                Some(link) => {
+                    self.watch &= !watch;
+                    if let Err(error) =
+                        link.advance(&mut self.primary, &mut lane.backlog, watch, cx)
+                    {
+                        self.disconnect(index, &error, false, cx);
+                    }
+                }
+                None if (watch || !lane.backlog.is_empty()) && cx.now >= lane.dial_at => {
+                    self.watch &= !watch;
+                    lane.link = Some(Link::dial(&self.primary, index == BULK, cx));
+                }
+                None => {}
+            }
+        }
     }
 
-    pub(super) fn watch(&self) {
-        locked(&self.backlog).watch = true;
-        self.work.notify_one();
+    pub(super) fn is_gathering(&self) -> bool {
+        self.lanes
+            .iter()
+            .flat_map(|lane| &lane.link)
+            .any(Link::is_gathering)
     }
 
-    pub(super) fn take_watch(&self) -> bool {
-        mem::take(&mut locked(&self.backlog).watch)
+    pub(super) fn stop_gathering(&mut self) {
+        let links = self.lanes.iter_mut().flat_map(|lane| &mut lane.link);
+        links.for_each(Link::stop_gathering);
     }
 
-    /// It is no longer a primary. Its task passes the backlog on, and ends.
-    pub(super) fn retire(&self) {
-        locked(&self.backlog).retired = true;
-        self.work.notify_one();
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
+        for index in [MAIN, BULK] {
+            if cx.now < self.link_due(index, cx.settings.limit) {
+                continue;
+            }
+            let lane = &mut self.lanes[index];
+            match lane.link.take_if(|link| link.is_idle()) {
+                Some(link) => {
+                    link.close(cx).for_each(drop);
+                    lane.has_greeted = false;
+                }
+                None => self.disconnect(index, &failure::silent(&self.primary.address), false, cx),
+            }
+        }
+        self.primary.listener.handle_timeout(cx);
     }
 
-    pub(super) fn is_retired(&self) -> bool {
-        locked(&self.backlog).retired
+    /// When a lane's connection is to be closed.
+    fn link_due(&self, index: usize, limit: Duration) -> Time {
+        match &self.lanes[index].link {
+            Some(link) if index == BULK && link.is_idle() => link.used_at + BULK_IDLE,
+            Some(link) => link.deadline(limit),
+            None => Time::NEVER,
+        }
+    }
+
+    pub(super) fn next_tick(&self, limit: Duration) -> Time {
+        let due = |index: usize| match &self.lanes[index] {
+            Lane {
+                link: None,
+                backlog,
+                dial_at,
+                ..
+            } if !backlog.is_empty() || (index == MAIN && self.watch) => *dial_at,
+            _ => self.link_due(index, limit),
+        };
+        due(MAIN)
+            .min(due(BULK))
+            .min(self.primary.listener.next_tick(limit))
+    }
+
+    /// It is no longer a primary. Its backlog is routed anew.
+    pub(super) fn retire(mut self, cx: &mut Context) -> Primary {
+        let failure = Failure::in_doubt(Error::unavailable("the primary has changed"));
+        for mut lane in self.lanes {
+            if let Some(link) = lane.link {
+                link.close(cx)
+                    .for_each(|job| self.primary.fail(&job, failure.clone(), cx));
+            }
+            cx.feedback.again.extend(lane.backlog.take_all());
+        }
+        self.primary.listener.stop(Duration::ZERO, cx);
+        self.primary
     }
 }
 
-async fn serve(node: Arc<Node>, router: Arc<Router>) {
-    let (mut was_used, mut is_down) = (false, false);
-    while !node.is_retired() {
-        let watched = node.take_watch() && was_used;
-        if node.backlog() == 0 && !watched {
-            node.work.notified().await;
-            continue;
-        }
-        let error: Error = match Link::open(&node, &router).await {
-            Ok(Some(link)) => {
-                if mem::take(&mut is_down) {
-                    observe::reconnected(&node.address);
-                }
-                if mem::replace(&mut was_used, true) {
-                    router.announce_reconnection().await;
-                }
-                match link.work().await {
-                    Some(error) => error,
-                    None => continue,
-                }
-            }
-            Ok(None) => continue,
-            Err(error) => {
-                if !node.is_retired() {
-                    router.fail(node.take_all(), &Failure::refused(error.clone()));
-                }
-                error
-            }
-        };
-        router.suspect_topology();
-        if !mem::replace(&mut is_down, true) {
-            observe::disconnected(&node.address, &error);
-        }
-        sleep(REDIAL_PAUSE).await;
+/// The server has hung up on a large value, which may be past one of its limits.
+fn retry_large(mut job: Job, primary: &Primary, cx: &mut Context) {
+    job.breaks += 1;
+    if job.breaks < BREAKS {
+        job.set_doubt(true);
+        cx.feedback.again.push(job);
+    } else if job.fetch == Fetch::No {
+        primary.answer(&job, Time::ZERO, Answer::TooLarge, cx);
+    } else {
+        primary.fail(&job, Failure::at_once(failure::unreadable_record()), cx);
     }
-    router.route(node.take_all());
 }

@@ -1,77 +1,112 @@
-//! How many batches a connection has in flight, and how large they are.
+//! When the next batch leaves a connection, and how much it may carry.
 
 use std::time::Duration;
+
+use super::job::LARGE;
 
 /// With its helper keys, a script's keys stay far below Lua's limit on `unpack`.
 const MAX_BATCH: usize = 512;
 
-/// A backlog is not split into batches smaller than this.
-const SMALL_BATCH: usize = 64;
+/// One large batch would have the callers and Redis take turns. With a few smaller ones, each works
+/// on a different batch at the same time.
+const SHARES: usize = 4;
+const SHARE_AT_MOST: usize = 128;
 
-/// A batch too large for the link would time out again and again, so they start small.
-const FIRST_BATCH: usize = 8;
-
-/// About as much of replayed records as one batch should bring back.
-const REPLY_BYTES: usize = 1 << 19;
-
-/// A backlog of this size is worth a request of its own, while fewer than `EAGER_FLIGHTS` are out.
-const WORTH_SENDING: usize = 4;
-const EAGER_FLIGHTS: usize = 8;
-
+/// One more batch in flight is allowed for each such part of the round trip, so that on a long link
+/// a job does not wait a round trip to be sent.
+const FLIGHT_SPACING: Duration = Duration::from_micros(100);
 const MAX_FLIGHTS: usize = 32;
 
-/// One batch in flight is allowed for each such part of the round trip. So on a short link jobs
-/// gather while Redis works, and on a long one they do not wait a round trip to be sent.
-const FLIGHT_SPACING: Duration = Duration::from_micros(100);
+/// The bytes in flight shrink until they delay a renewal by no more than this.
+const QUEUEING: Duration = Duration::from_millis(100);
+const SMALLEST_WINDOW: usize = 32 << 10;
+const LARGEST_WINDOW: usize = 2 << 20;
+
+/// Well below the least that a server can be set to take in one command.
+const BATCH_BYTES: usize = 512 << 10;
+
+/// How much of a value is read on the chance that it is a record, at least.
+const SMALLEST_READ: usize = 1 << 10;
 
 pub(super) struct Pace {
-    batch_limit: usize,
+    window: usize,
     shortest_trip: Duration,
+    /// The jobs that were queued or in flight when the last batch came back.
+    load: usize,
+    /// The callers of the last batch are expected back.
+    pub(super) is_gathering: bool,
+    pub(super) read_limit: usize,
+}
+
+/// What a connection has in flight.
+#[derive(Clone, Copy, Default)]
+pub(super) struct InFlight {
+    pub(super) batches: usize,
+    pub(super) jobs: usize,
+    pub(super) bytes: usize,
 }
 
 impl Pace {
     pub(super) fn new() -> Self {
         Self {
-            batch_limit: FIRST_BATCH,
+            window: 2 * SMALLEST_WINDOW,
             shortest_trip: Duration::MAX,
+            load: 0,
+            is_gathering: false,
+            read_limit: SMALLEST_READ,
         }
     }
 
-    /// The most jobs that the next batch may have, or `None` if it must wait for an earlier one.
+    /// The most jobs and bytes that the next batch may have, or `None` if it must wait.
     pub(super) fn allowance(
         &self,
-        in_flight: usize,
+        in_flight: InFlight,
         backlog: usize,
         replicated: bool,
-    ) -> Option<usize> {
+    ) -> Option<(usize, usize)> {
+        let bytes = self.window.checked_sub(in_flight.bytes)?.min(BATCH_BYTES);
+        let is_gathering = self.is_gathering;
         // `WAIT` stalls all that is behind it. With one batch at a time, a renewal is at the front
         // of the next batch, and so waits for one `WAIT` besides its own.
         if replicated {
-            return (in_flight == 0).then_some(self.batch_limit);
+            let is_due = in_flight.batches == 0 && (!is_gathering || backlog >= self.load);
+            return is_due.then_some((MAX_BATCH, bytes));
         }
-        let spaced = self.shortest_trip.as_micros() / FLIGHT_SPACING.as_micros();
-        let may_send = in_flight == 0
-            || (in_flight < MAX_FLIGHTS && (in_flight as u128) < spaced)
-            || (in_flight < EAGER_FLIGHTS && backlog >= WORTH_SENDING);
-        // One large batch would have the callers, this thread and Redis take turns. With a few
-        // smaller ones, each works on a different batch at the same time.
-        may_send.then(|| self.batch_limit.min(SMALL_BATCH.max(backlog / 6)))
+        let share = (self.load / SHARES).clamp(1, SHARE_AT_MOST);
+        let spaced = (self.shortest_trip.as_micros() / FLIGHT_SPACING.as_micros()) as usize;
+        let is_due = match in_flight.batches {
+            MAX_FLIGHTS.. => false,
+            batches if is_gathering => {
+                backlog >= share.max(self.load.min(SHARES)) && batches < SHARES.max(spaced)
+            }
+            batches => batches < spaced.max(1) || (batches < SHARES && backlog >= share),
+        };
+        is_due.then_some((SHARE_AT_MOST.max(backlog / 8).min(MAX_BATCH), bytes))
     }
 
-    /// The link has coped with a batch.
-    pub(super) fn grow(&mut self) {
-        self.batch_limit = MAX_BATCH.min(self.batch_limit * 2);
-    }
-
-    /// A batch of `jobs` has brought back `bytes` of records.
-    pub(super) fn note_records(&mut self, jobs: usize, bytes: usize) {
-        if let Some(fitting) = (jobs * REPLY_BYTES).checked_div(bytes) {
-            self.batch_limit = self.batch_limit.min(fitting.max(FIRST_BATCH));
+    /// A batch of `answered` jobs has come back, with `in_flight` still counting it.
+    pub(super) fn note_batch(&mut self, answered: usize, in_flight: InFlight, backlog: usize) {
+        if !self.is_gathering {
+            self.load = 0;
         }
+        self.load = self.load.max(in_flight.jobs + backlog);
+        self.is_gathering |= answered > 1;
     }
 
-    /// A batch with nothing slow in it has taken `trip`.
-    pub(super) fn note_trip(&mut self, trip: Duration) {
+    /// A batch with nothing slow in it has taken `trip`, behind `bytes` in all.
+    pub(super) fn note_trip(&mut self, trip: Duration, bytes: usize) {
         self.shortest_trip = self.shortest_trip.min(trip);
+        let queued = trip - self.shortest_trip;
+        if queued > QUEUEING {
+            self.window = SMALLEST_WINDOW.max(self.window / 2);
+        } else if bytes >= self.window / 2 && queued < QUEUEING / 4 {
+            self.window = LARGEST_WINDOW.min(self.window * 2);
+        }
+    }
+
+    /// The longest record that a batch brought back had `bytes`.
+    pub(super) fn note_records(&mut self, bytes: usize) {
+        let fading = self.read_limit - self.read_limit / 8;
+        self.read_limit = fading.max(bytes + bytes / 8).clamp(SMALLEST_READ, LARGE);
     }
 }

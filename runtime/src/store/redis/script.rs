@@ -1,17 +1,22 @@
 //! The Lua scripts: their source, their arguments, and what their answers mean.
 
+use core::fmt::NumBuffer;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::Value;
 
 use super::job::Job;
+use super::resp::Commands;
 use crate::store::slot::{self, Helper};
-use crate::store::{Answer, Failure, Finding, Op, Share, value};
+use crate::store::{Answer, Busy, Failure, Finding, Op, Rival, Share, value};
 use crate::{Error, Status};
 
 /// Redis adds the time to an expiry, and Lua counts exactly only to 2^53. About 140 years.
 const LONGEST_MILLIS: u64 = 1 << 42;
+
+/// How much of a value `peek` in `lua/keys.lua` reads.
+pub(super) const PEEK: usize = 1024;
 
 /// In the order of a batch: a release must come before an acquire of the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,10 +24,12 @@ pub(super) enum Script {
     Renew,
     Fence,
     Counter,
+    Transfer,
     Record,
     Release,
     Acquire,
     Inspect,
+    Probe,
 }
 
 macro_rules! lua {
@@ -32,83 +39,103 @@ macro_rules! lua {
 const RENEW: &str = lua!("keys", "fence", "renew");
 
 /// By `Script`.
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 9] = [
     RENEW,
     RENEW,
     lua!("keys", "fence", "counter"),
-    lua!("keys", "queue", "record"),
-    lua!("release_plain", "keys", "queue", "release"),
-    lua!("keys", "queue", "acquire"),
+    lua!("keys", "transfer"),
+    lua!("record_plain", "keys", "queue", "serve", "record"),
+    lua!("release_plain", "keys", "queue", "serve", "release"),
+    lua!("keys", "queue", "serve", "acquire"),
     lua!("keys", "queue", "inspect"),
+    lua!("probe"),
 ];
 
-static HASHES: LazyLock<[String; 7]> =
+static HASHES: LazyLock<[String; SOURCES.len()]> =
     LazyLock::new(|| SOURCES.map(|source| redis::Script::new(source).get_hash().to_owned()));
 
-/// What every acquire in a batch shares.
-pub(super) struct Caller<'a> {
-    pub(super) tail: &'a str,
+/// What every job in a batch shares.
+pub(super) struct Sender<'a> {
+    pub(super) tail: &'a [u8],
     /// Where this process hears of handovers. Empty if it does not.
     pub(super) channel: &'a str,
+    pub(super) scratch: &'a mut Vec<u8>,
 }
 
 /// Rounded up, so that a key never lives shorter than the engine counts on.
 pub(super) fn millis(duration: Duration) -> u64 {
-    let millis = duration.as_nanos().div_ceil(1_000_000);
-    u64::try_from(millis).map_or(LONGEST_MILLIS, |millis| millis.min(LONGEST_MILLIS))
+    let whole = duration.as_secs().saturating_mul(1000);
+    let millis = whole.saturating_add(duration.subsec_nanos().div_ceil(1_000_000).into());
+    millis.min(LONGEST_MILLIS)
 }
 
 impl Script {
     fn helper(self) -> Option<Helper> {
         match self {
-            Self::Renew => None,
+            Self::Renew | Self::Transfer | Self::Probe => None,
             Self::Fence | Self::Counter => Some(Helper::Fence),
             _ => Some(Helper::Queue),
         }
     }
 
-    /// One call for all of `jobs`. `EVAL` loads the script too, and needs only this node.
-    pub(super) fn call(self, jobs: &[Job], loaded: bool, caller: &Caller) -> Cmd {
+    /// Starts a call. `EVAL` loads the script too, and needs only this node.
+    pub(super) fn begin(
+        self,
+        is_loaded: bool,
+        keys: usize,
+        arguments: usize,
+        commands: &mut Commands,
+    ) {
+        commands.begin(3 + keys + arguments);
+        if is_loaded {
+            commands.word("EVALSHA").word(&HASHES[self as usize]);
+        } else {
+            commands.word("EVAL").word(SOURCES[self as usize]);
+        }
+        commands.number(keys as u64);
+    }
+
+    /// One call for all of `jobs`.
+    pub(super) fn call(
+        self,
+        jobs: &[Job],
+        is_loaded: bool,
+        sender: &mut Sender,
+        commands: &mut Commands,
+    ) {
         let with_locks = self != Self::Counter;
         let with_helpers = !with_locks || !jobs.iter().any(|job| job.without_helper);
         let helper = self.helper().filter(|_| with_helpers);
-        let bytes: usize = jobs
-            .iter()
-            .map(|job| 2 * job.request.key.len() + job.payload() + 128)
-            .sum();
-        let mut cmd = Cmd::with_capacity(5 * jobs.len() + 5, bytes + 256);
-        if loaded {
-            cmd.arg("EVALSHA").arg(&HASHES[self as usize]);
-        } else {
-            cmd.arg("EVAL").arg(SOURCES[self as usize]);
-        }
-        cmd.arg(jobs.len() * (usize::from(with_locks) + usize::from(helper.is_some())));
+        let keys = jobs.len() * (usize::from(with_locks) + usize::from(helper.is_some()));
+        let shared: &[&[u8]] = match self {
+            Self::Acquire => &[sender.tail, sender.channel.as_bytes()],
+            Self::Transfer => &[sender.tail],
+            _ => &[],
+        };
+        let each = if self == Self::Record { 3 } else { 1 };
+        self.begin(is_loaded, keys, shared.len() + each * jobs.len(), commands);
         for job in jobs.iter().filter(|_| with_locks) {
-            cmd.arg(&*job.request.key);
+            commands.word(&*job.request.key);
         }
-        let mut text = Vec::with_capacity(128);
         if let Some(helper) = helper {
             for job in jobs {
-                slot::helper(&job.request.key, helper, &mut text);
-                cmd.arg(text.as_slice());
+                slot::helper(&job.request.key, helper, sender.scratch);
+                commands.word(&sender.scratch);
             }
         }
-        if self == Self::Acquire {
-            cmd.arg(caller.tail).arg(caller.channel);
+        for argument in shared {
+            commands.word(argument);
         }
         for job in jobs {
-            text.clear();
-            argument(job, &mut text);
-            cmd.arg(text.as_slice());
-            if let Op::Record { body, window } = &job.request.op {
-                text.clear();
-                text.extend(value::record_head(job.request.token));
-                text.push(b':');
-                text.extend_from_slice(body);
-                cmd.arg(text.as_slice()).arg(millis(*window));
+            sender.scratch.clear();
+            argument(job, sender.scratch);
+            commands.word(&sender.scratch);
+            if let Op::Record { window, .. } = job.request.op {
+                let head = value::record_head(job.request.token);
+                commands.joined(&[&head, b":", job.payload().unwrap_or_default()]);
+                commands.number(job.payload().map_or(0, |_| millis(window)));
             }
         }
-        cmd
     }
 }
 
@@ -122,7 +149,7 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
         text.extend(value::lock_head(request.token));
         for number in numbers {
             text.push(b':');
-            text.extend(itoa::Buffer::new().format(*number).as_bytes());
+            text.extend(number.format_into(&mut NumBuffer::new()).as_bytes());
         }
     };
     match &request.op {
@@ -130,9 +157,13 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
             life,
             for_record,
             queue,
+            attempt,
+            owner,
             ..
         } => {
             lock(&[permits, millis(*life), request.id]);
+            text.push(b'.');
+            text.extend(attempt.format_into(&mut NumBuffer::new()).as_bytes());
             text.push(b':');
             text.extend(
                 queue
@@ -140,6 +171,13 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
                     .into_iter()
                     .chain(for_record.then_some(b'r')),
             );
+            text.push(b':');
+            text.extend(value::owner_parts(owner.as_deref()).into_iter().flatten());
+        }
+        Op::Transfer { from, life } => {
+            lock(&[permits, millis(*life)]);
+            text.push(b':');
+            text.extend(value::lock_head(*from));
         }
         Op::Renew { life, fence } => lock(&[permits, millis(*life), fence.unwrap_or(0)]),
         Op::Release {
@@ -149,54 +187,74 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
         Op::Release { keep, successor } => lock(&[permits, millis(*keep), u64::from(*successor)]),
         Op::Record { .. } => lock(&[]),
         Op::Forget => text.extend(value::record_head(request.token)),
-        Op::Inspect | Op::Scan(_) | Op::Check => {}
+        Op::Inspect | Op::Scan(_) | Op::Check { .. } | Op::Describe => {}
     }
 }
 
 /// What a script said of one operation, other than "done".
-pub(super) enum Remark {
+pub(super) enum Remark<'a> {
     Answer(Answer),
     /// Released, and left free for a moment although others wait.
     Gap,
+    /// The record that was looked for is not there.
+    Absent,
+    /// The first `PEEK` bytes of the record at the key.
+    Record(&'a [u8]),
     Error(String),
 }
 
 /// Reads `{number, word, ...}`, and gives the operation's index with the remark.
-pub(super) fn remark(entry: &Value, jobs: &[Job]) -> Option<(usize, Remark)> {
+pub(super) fn remark<'a>(entry: &'a Value, jobs: &[Job]) -> Option<(usize, Remark<'a>)> {
     let [Value::Int(number), Value::BulkString(word), details @ ..] = entry.as_sequence()? else {
         return None;
     };
     let index = usize::try_from(*number).ok()?.checked_sub(1)?;
-    let request = &jobs.get(index)?.request;
+    let job = jobs.get(index)?;
     let answer = match (word.as_slice(), details) {
         (b"gap", _) => return Some((index, Remark::Gap)),
+        (b"absent", _) => return Some((index, Remark::Absent)),
         (b"error", [Value::BulkString(text), ..]) => {
             return Some((
                 index,
                 Remark::Error(String::from_utf8_lossy(text).into_owned()),
             ));
         }
+        (b"record", [Value::BulkString(start)]) if job.wants_record() => {
+            return Some((index, Remark::Record(start)));
+        }
+        (b"record", _) => Answer::found_record([].into(), false),
         (b"not ours", _) => Answer::NotOurs,
         (b"fence", [Value::Int(fence)]) => Answer::Fenced(u64::try_from(*fence).ok()?),
-        (b"busy", [Value::Int(left), Value::Int(woken)]) => Answer::Busy {
-            time_left: time_left(*left),
-            woken: *woken == 1,
-        },
-        (b"record", [Value::BulkString(record)]) => {
-            let body = value::parse_record(record).map_or(&[][..], |(_, body)| body);
-            Answer::found_record(body.into(), jobs[index].wants_record())
-        }
+        (
+            b"busy",
+            [
+                Value::Int(left),
+                Value::Int(ahead),
+                Value::Int(place),
+                rival @ ..,
+            ],
+        ) => Answer::Busy(Busy {
+            time_left: duration(*left),
+            rival: match rival {
+                [Value::BulkString(owner)] => Rival::Owner(String::from_utf8_lossy(owner).into()),
+                [Value::Int(_)] => Rival::Stranger,
+                _ => Rival::Unnamed,
+            },
+            ahead: u32::try_from(*ahead).unwrap_or(0),
+            place_life: duration(*place),
+        }),
         (b"permits", [Value::Int(in_use)]) => {
             let in_use = Share::Permits(u32::try_from(*in_use).ok()?);
-            Answer::Failed(Failure::refused(in_use.mismatch(request.share)?))
+            Answer::Failed(Failure::refused(in_use.mismatch(job.request.share)?))
         }
         (b"type", [Value::BulkString(kind)]) => Answer::key_in_use(format!(
-            "the key holds a {} that is not fnlock's; give locks keys of their own, or set a prefix",
+            "the key holds a {} that is not fnlock's: data, or another library's lock; give locks \
+             keys of their own, or set a `prefix`",
             String::from_utf8_lossy(kind)
         )),
         (b"eternal", _) => Answer::key_in_use(
-            "the key holds a value that never expires, so it is data and not a lock; \
-             give locks keys of their own, or set a prefix",
+            "the key holds a value that never expires: data, or another library's lock without an \
+             expiry; give that lock one, or give fnlock keys of its own with a `prefix`",
         ),
         (b"stranger", _) => Answer::Failed(Failure::refused(Error::strangers_value())),
         (b"found", [found]) => Answer::Found(Box::new(finding(found.as_sequence()?)?)),
@@ -205,7 +263,7 @@ pub(super) fn remark(entry: &Value, jobs: &[Job]) -> Option<(usize, Remark)> {
     Some((index, Remark::Answer(answer)))
 }
 
-fn time_left(millis: i64) -> Duration {
+fn duration(millis: i64) -> Duration {
     Duration::from_millis(u64::try_from(millis).unwrap_or(0))
 }
 
@@ -223,7 +281,7 @@ fn finding(found: &[Value]) -> Option<Finding> {
         0 => Share::Readers,
         permits => Share::Permits(permits),
     };
-    let time_left = time_left(*left);
+    let time_left = duration(*left);
     let mut texts = values
         .iter()
         .filter_map(|value| match value {

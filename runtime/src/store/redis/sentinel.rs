@@ -1,179 +1,217 @@
-//! Asking Sentinels which server is the primary.
+//! Asking Sentinels which server is the primary, and whether they vouch for it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use redis::{AsyncConnectionConfig, RedisConnectionInfo, Value, from_redis_value_ref};
-use tokio::time::{Instant, timeout_at};
+use redis::{Value, from_redis_value_ref};
 
-use super::dial::{Address, Dialer};
-use super::discovery::Successors;
+use super::address::Address;
+use super::census::{Census, Opinion, Replica, Shards};
+use super::connection::Purpose;
+use super::context::{Authority, Wish};
 use super::failure;
-use crate::{Error, ErrorKind};
+use super::resp::Commands;
+use super::survey::Directory;
+use crate::Error;
+use crate::clock::Time;
 
-/// How long the other Sentinels get, once one has answered.
-const STRAGGLERS: Duration = Duration::from_millis(100);
+type Fields = HashMap<String, String>;
 
-#[derive(Clone)]
 pub(crate) struct Sentinels {
-    pub(crate) addresses: Vec<Address>,
-    pub(crate) master: String,
-    pub(crate) credentials: RedisConnectionInfo,
+    addresses: Vec<Address>,
+    master: String,
+    has_own_password: bool,
     /// Rises with each failover.
-    pub(crate) epoch: u64,
-    pub(crate) successors: Successors,
-    /// The live Sentinels that those of the URL know. Any of them may lead a failover.
-    pub(crate) peers: Vec<Address>,
+    epoch: u64,
+    /// The live Sentinels that those of the URL know. Any of them may lead a failover, and only the
+    /// leader knows of it before it is done.
+    peers: Vec<Address>,
+    /// All that there are, dead ones included, as the Sentinels count a majority.
+    voters: usize,
+    /// By the ids of the Sentinels that it knows, which tell it from the others under any address.
+    reports: BTreeMap<BTreeSet<String>, Report>,
+    unheard: BTreeSet<Address>,
 }
 
-/// What one Sentinel says. Of several reports, the greatest is the most recent.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Report {
     epoch: u64,
     /// It has told a replica to take over, but names the old primary until that is done.
     is_promoting: bool,
-    successors: Successors,
-    primary: Address,
+    opinion: Opinion,
     peers: Vec<Address>,
 }
 
 impl Sentinels {
-    /// The primary of the latest failover that any Sentinel knows of.
-    pub(super) async fn primary(&mut self, dialer: &Dialer) -> Result<Address, Error> {
-        let mut asks: FuturesUnordered<_> = self
-            .addresses
-            .iter()
-            .map(|address| self.ask(dialer, address))
-            .collect();
-        let mut until = Instant::now() + dialer.limit * 2;
-        let (mut answers, mut error) = (Vec::new(), Error::no_answer());
-        while let Ok(Some(answer)) = timeout_at(until, asks.next()).await {
-            match answer {
-                Ok(answer) => {
-                    answers.push(answer);
-                    until = until.min(Instant::now() + STRAGGLERS);
-                }
-                Err(failure) if error.is_retryable() => error = failure,
-                Err(_) => {}
-            }
-        }
-        drop(asks);
-        // A Sentinel that is cut off still names the old primary. Only all of them together can
-        // take the epoch back, as they do when they are set up anew.
-        let floor = if answers.len() == self.addresses.len() {
-            0
-        } else {
-            self.epoch
-        };
-        let report = answers
-            .into_iter()
-            .max()
-            .filter(|report| report.epoch >= floor)
-            .ok_or(error)?;
-        if report.is_promoting {
-            return Err(Error::unavailable("Sentinel is promoting a replica"));
-        }
-        (self.epoch, self.successors) = (report.epoch, report.successors);
-        self.peers = report.peers;
-        Ok(report.primary)
-    }
-
-    /// Has the peers asked too: only the leader of a failover knows of it before it is done.
-    pub(super) fn with_peers(&self) -> Self {
-        let all: BTreeSet<_> = self.addresses.iter().chain(&self.peers).cloned().collect();
+    pub(crate) fn new(addresses: Vec<Address>, master: String, has_own_password: bool) -> Self {
         Self {
-            addresses: all.into_iter().collect(),
-            ..self.clone()
+            addresses,
+            master,
+            has_own_password,
+            epoch: 0,
+            peers: Vec::new(),
+            voters: 1,
+            reports: BTreeMap::new(),
+            unheard: BTreeSet::new(),
         }
     }
 
-    /// Tries the Sentinels' own credentials, or none, and then those of the servers.
-    async fn ask(&self, servers: &Dialer, address: &Address) -> Result<Report, Error> {
-        let with = |credentials: RedisConnectionInfo, config| Dialer {
-            template: servers.template.clone().set_redis_settings(credentials),
-            config,
-            limit: servers.limit,
-        };
-        match self
-            .ask_with(
-                with(self.credentials.clone(), AsyncConnectionConfig::new()),
-                address,
-            )
-            .await
-        {
-            Err(error)
-                if error.kind() == ErrorKind::Config && self.credentials.password().is_none() =>
-            {
-                let credentials = servers.template.redis_settings().clone().set_db(0);
-                self.ask_with(with(credentials, servers.config.clone()), address)
-                    .await
-                    .map_err(|_| error)
-            }
-            answer => answer,
+    fn refusal(&self, text: &str, address: &Address) -> Error {
+        if text.contains(failure::TOO_MANY_CLIENTS) {
+            return failure::from_greeting(text, address);
         }
-    }
-
-    async fn ask_with(&self, dialer: Dialer, address: &Address) -> Result<Report, Error> {
         let master = &self.master;
-        let mut question = redis::pipe();
-        question.cmd("SENTINEL").arg("MASTER").arg(master);
-        // During a failover this has the new primary, while the reply above still has the old.
-        question
-            .cmd("SENTINEL")
-            .arg("GET-MASTER-ADDR-BY-NAME")
-            .arg(master);
-        question.cmd("SENTINEL").arg("REPLICAS").arg(master);
-        question.cmd("SENTINEL").arg("SENTINELS").arg(master);
-        let replies = dialer.dial(address).await?.request(question).await?;
-        if let Some(text) = replies.iter().find_map(failure::error_text) {
-            if text.contains(failure::TOO_MANY_CLIENTS) {
-                return Err(failure::from_reply(&text).error);
-            }
-            return Err(Error::config(if text.starts_with("NOAUTH") {
-                format!(
-                    "the Sentinel at {address} needs a password; add `?sentinel_password=` to the URL"
-                )
-            } else {
-                format!(
-                    "{address} is not a Sentinel that knows the master {master:?} ({text}); check the URL"
-                )
-            }));
-        }
-        let read = || {
-            let state: HashMap<String, String> = from_redis_value_ref(replies.first()?).ok()?;
-            let (host, port) = from_redis_value_ref(replies.get(1)?).ok()?;
-            let failover = state.get("failover-state").map(String::as_str);
-            Some(Report {
-                epoch: state.get("config-epoch")?.parse().ok()?,
-                is_promoting: matches!(failover, Some("send_slaveof_noone" | "wait_promotion")),
-                successors: Successors {
-                    known: state.get("num-slaves")?.parse().ok()?,
-                    live: live(replies.get(2)?)?.len().try_into().ok()?,
-                },
-                primary: Address { host, port },
-                peers: live(replies.get(3)?)?,
-            })
-        };
-        read().ok_or_else(|| {
-            Error::unavailable(format!("the Sentinel at {address} named no primary"))
+        Error::config(if text.starts_with("NOAUTH") {
+            format!(
+                "the Sentinel at {address} needs a password; add `?sentinel_password=` to the URL"
+            )
+        } else {
+            format!(
+                "{address} is not a Sentinel that knows the master {master:?} ({text}); check the URL"
+            )
         })
     }
 }
 
-/// Those in a list of replicas or Sentinels that the Sentinel can reach.
-fn live(list: &Value) -> Option<Vec<Address>> {
-    let entries: Vec<HashMap<String, String>> = from_redis_value_ref(list).ok()?;
-    let is_down = |flags: &String| flags.contains("s_down") || flags.contains("disconnected");
-    let address = |entry: &HashMap<String, String>| {
-        Some(Address {
-            host: entry.get("ip")?.clone(),
-            port: entry.get("port")?.parse().ok()?,
-        })
+impl Directory for Sentinels {
+    fn authority(&self) -> Authority {
+        Authority::Sentinel
+    }
+
+    fn begin(&mut self, wish: Wish) -> (Vec<Address>, usize) {
+        self.unheard = self.addresses.iter().cloned().collect();
+        let needed = match wish {
+            Wish::Routes => 1,
+            Wish::Census => self.voters / 2 + 1,
+        };
+        let peers = self.peers.iter().filter(|_| wish == Wish::Census);
+        (
+            self.addresses.iter().chain(peers).cloned().collect(),
+            needed,
+        )
+    }
+
+    fn purposes(&self) -> &'static [Purpose] {
+        if self.has_own_password {
+            &[Purpose::Sentinel]
+        } else {
+            &[Purpose::Sentinel, Purpose::SentinelAsServer]
+        }
+    }
+
+    fn ask(&self, _: Wish, commands: &mut Commands) {
+        // During a failover the second has the new primary, while the first still has the old.
+        for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "SENTINELS"] {
+            commands.add(&["SENTINEL", question, &self.master]);
+        }
+    }
+
+    fn hear(&mut self, from: &Address, replies: &[Value], asked_at: Time) -> Result<(), Error> {
+        if let Some(text) = replies.iter().find_map(failure::error_text) {
+            return Err(self.refusal(&text, from));
+        }
+        let (others, report) = read(replies, asked_at).ok_or_else(|| {
+            Error::unavailable(format!("the Sentinel at {from} named no primary"))
+        })?;
+        self.unheard.remove(from);
+        self.reports.insert(others, report);
+        Ok(())
+    }
+
+    fn conclude(&mut self, wish: Wish, asked_at: Time) -> (Option<Shards>, Census) {
+        let reports = mem::take(&mut self.reports);
+        if let Some(others) = reports.keys().map(BTreeSet::len).max() {
+            self.voters = others + 1;
+        }
+        // A Sentinel that is cut off still names the old primary. Only all of them together can
+        // take the epoch back, as they do when they are set up anew.
+        let floor = if self.unheard.is_empty() {
+            0
+        } else {
+            self.epoch
+        };
+        let latest = reports
+            .values()
+            .max_by_key(|it| (it.epoch, it.is_promoting));
+        let latest = latest.filter(|report| report.epoch >= floor);
+        let shards = latest.filter(|report| !report.is_promoting).map(|report| {
+            self.epoch = report.epoch;
+            self.peers.clone_from(&report.peers);
+            vec![(u16::MAX, report.opinion.primary.clone())]
+        });
+        let named = shards.as_ref().and_then(|shards| shards.first());
+        let is_failing_over = reports.values().any(|report| report.is_promoting);
+        let opinions = reports.into_values().map(|Report { mut opinion, .. }| {
+            opinion.vouches &= !is_failing_over && named.is_some_and(|it| it.1 == opinion.primary);
+            opinion
+        });
+        let asked_at = if wish == Wish::Census {
+            asked_at
+        } else {
+            Time::ZERO
+        };
+        let census = Census::new(asked_at, self.voters, opinions.collect());
+        (shards, census)
+    }
+}
+
+fn read(replies: &[Value], asked_at: Time) -> Option<(BTreeSet<String>, Report)> {
+    let [state, named, replicas, sentinels] = replies else {
+        return None;
     };
-    let up = entries
-        .iter()
-        .filter(|entry| !entry.get("flags").is_some_and(is_down));
-    up.map(address).collect()
+    let state: Fields = from_redis_value_ref(state).ok()?;
+    let (host, port) = from_redis_value_ref(named).ok()?;
+    let primary = Address { host, port };
+    let replicas: Vec<Fields> = from_redis_value_ref(replicas).ok()?;
+    let sentinels: Vec<Fields> = from_redis_value_ref(sentinels).ok()?;
+
+    // The leader of a failover keeps the new primary among the replicas until all follow it.
+    let own_entry = |entry: &&Fields| address(entry).as_ref() == Some(&primary);
+    let about_primary = replicas.iter().find(own_entry).unwrap_or(&state);
+    let silence = Duration::from_millis(about_primary.get("last-ok-ping-reply")?.parse().ok()?);
+    let replicas = replicas.iter().filter(|entry| !own_entry(entry));
+    let report = Report {
+        epoch: state.get("config-epoch")?.parse().ok()?,
+        is_promoting: state
+            .get("failover-state")
+            .is_some_and(|step| !matches!(step.as_str(), "reconf_slaves" | "update_config")),
+        opinion: Opinion {
+            vouches: is_up(about_primary),
+            heard_at: asked_at - silence,
+            replicas: replicas.filter_map(|it| replica(it, &primary)).collect(),
+            primary,
+        },
+        peers: sentinels
+            .iter()
+            .filter(|it| is_up(it))
+            .filter_map(address)
+            .collect(),
+    };
+    let ids = sentinels.iter().filter_map(|entry| entry.get("runid"));
+    Some((ids.cloned().collect(), report))
+}
+
+fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
+    let says = |name: &str, value: &str| entry.get(name).is_some_and(|it| it == value);
+    let follows = says("role-reported", "slave")
+        && says("master-link-status", "ok")
+        && says("master-port", &primary.port.to_string());
+    let priority = entry.get("slave-priority").and_then(|it| it.parse().ok());
+    Some(Replica {
+        address: address(entry)?,
+        is_up: is_up(entry),
+        priority: priority.filter(|&priority| follows && priority > 0),
+    })
+}
+
+fn is_up(entry: &Fields) -> bool {
+    let is_down = |flags: &String| flags.contains("s_down") || flags.contains("disconnected");
+    !entry.get("flags").is_some_and(is_down)
+}
+
+fn address(entry: &Fields) -> Option<Address> {
+    Some(Address {
+        host: entry.get("ip")?.clone(),
+        port: entry.get("port")?.parse().ok()?,
+    })
 }

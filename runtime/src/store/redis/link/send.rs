@@ -1,148 +1,239 @@
 //! Which jobs go into the next batch, and what travels behind them.
 
-use std::mem;
 use std::time::Duration;
 
-use redis::Pipeline;
-
-use super::{Flight, Link, REPLICA_SEARCH_MILLIS};
-use crate::clock::Time;
+use super::greeting::HANG_UPS;
+use super::{Link, SERVER_TICK, SentBatch, transfer_time};
+use crate::Error;
+use crate::store::redis::backlog::Backlog;
 use crate::store::redis::batch::Batch;
-use crate::store::redis::facts::Mode;
+use crate::store::redis::context::Context;
 use crate::store::redis::failure;
 use crate::store::redis::job::{Carrier, Job};
-use crate::store::redis::script::{Caller, millis};
-use crate::store::{Answer, Failure, Op, value};
+use crate::store::redis::marker::MarkerKey;
+use crate::store::redis::primary::{InfoScope, Primary};
+use crate::store::redis::resp::Commands;
+use crate::store::redis::script::{Sender, millis};
+use crate::store::{Answer, Event, Failure};
 
 /// A link that was used this recently needs no ping.
 const QUIET: Duration = Duration::from_millis(250);
 
-impl Link<'_> {
-    fn probe_due(&self, now: Time) -> bool {
-        let expects_replica = !self.facts.replicated
-            && !self.facts.without_info
-            && (self.facts.promoted || self.facts.mode == Mode::Cluster);
-        let seconds = if expects_replica || self.roll_call.is_some() || self.refusal().is_some() {
-            1
-        } else {
-            10
-        };
-        now - self.probed_at >= Duration::from_secs(seconds)
-    }
+/// How often the replicas are looked at, and how often the whole server, while there is work.
+const LIST_EVERY: Duration = Duration::from_secs(1);
+const INSPECT_EVERY: Duration = Duration::from_secs(10);
 
-    pub(super) fn next_flight(&mut self, batch_limit: usize) -> Option<(Flight, Pipeline)> {
-        let now = Time::now();
-        let mut jobs = self.node.take(batch_limit);
-        let mut held_back = false;
-        while !jobs.is_empty() {
-            self.screen(&mut jobs, now);
-            if !jobs.is_empty() {
+impl Link {
+    pub(super) fn send(
+        &mut self,
+        primary: &mut Primary,
+        backlog: &mut Backlog,
+        watch: bool,
+        cx: &mut Context,
+    ) -> Result<(), Error> {
+        if !backlog.is_empty() && cx.now >= primary.facts.probe_at {
+            if self.sent.is_empty() {
+                self.probe(false, primary, cx);
+            }
+            return Ok(());
+        }
+        let is_replicated = primary.replicas.are_needed(cx);
+        while !backlog.is_empty()
+            && let Some(allowance) =
+                self.pace
+                    .allowance(self.in_flight, backlog.len(), is_replicated)
+        {
+            let refusal = primary.refusal(cx);
+            if refusal.is_some()
+                && primary.facts.hang_ups >= HANG_UPS
+                && cx.now - self.dialled_at > INSPECT_EVERY
+            {
+                // In case the hang-ups were chance.
+                primary.facts.hang_ups = 0;
+                return refusal.map_or(Ok(()), Err);
+            }
+            let queued = backlog.len();
+            let (jobs, bytes) = self.take(allowance, refusal.as_ref(), primary, backlog, cx);
+            if jobs.is_empty() && backlog.len() == queued {
                 break;
             }
-            held_back = true;
-            jobs = self.node.take(batch_limit);
-        }
-        let ping = self.node.take_watch() && now - self.used_at >= QUIET;
-        let probed = self.probe_due(now);
-        if jobs.is_empty() && !ping && !(held_back && probed) {
-            return None;
-        }
-        self.used_at = now;
-        // `WAIT` may have been allowed since. If not, this batch finds out again.
-        self.facts.without_wait &= !probed;
-
-        let mut pipeline = Pipeline::with_capacity(jobs.len() + 3);
-        if jobs.is_empty() {
-            pipeline.cmd("PING");
-        }
-        let replicas = self.required_replicas();
-        let awaited = if jobs.iter().any(Job::needs_replicas) {
-            replicas
-        } else {
-            0
-        };
-        let waits = |job: &Job| {
-            matches!(job.request.op, Op::Acquire { queue: true, .. })
-                && matches!(job.carrier(), Carrier::Script(_))
-        };
-        let channel = match &self.listener {
-            Some(listener) if jobs.iter().any(waits) && !listener.has_ended() => {
-                listener.channel(replicas > 0)
+            // What held the jobs back may have changed.
+            let info = self.info_due(refusal.is_some(), primary, cx);
+            if !jobs.is_empty() || (info.is_some() && self.sent.is_empty()) {
+                self.send_batch(jobs, bytes, info, primary, cx);
             }
-            _ => "",
-        };
-        let tail = if jobs.iter().any(Job::is_acquire) {
-            value::lock_tail()
-        } else {
-            String::new()
-        };
-        let caller = Caller {
-            tail: &tail,
-            channel,
-        };
-        let mix_slots = self.facts.mode == Mode::Single;
-        let batch = Batch::new(jobs, mix_slots, &mut self.loaded, &caller, &mut pipeline);
-        let called_roll = awaited > 0 && self.await_replicas(awaited, &mut pipeline);
-        if probed {
-            self.probed_at = now;
-            if self.searches_for_replicas() {
-                pipeline.cmd("WAIT").arg(1).arg(REPLICA_SEARCH_MILLIS);
+        }
+        if watch && self.sent.is_empty() && cx.now - self.used_at >= QUIET {
+            let info = self.info_due(false, primary, cx);
+            self.send_batch(Vec::new(), 0, info, primary, cx);
+        }
+        Ok(())
+    }
+
+    fn info_due(&self, is_refusing: bool, primary: &Primary, cx: &Context) -> Option<InfoScope> {
+        if primary.facts.hang_ups >= HANG_UPS {
+            None
+        } else if cx.now - self.inspected_at
+            >= if is_refusing {
+                LIST_EVERY
             } else {
-                pipeline.cmd("INFO");
+                INSPECT_EVERY
+            }
+        {
+            Some(InfoScope::Whole)
+        } else {
+            let is_due = cx.now - self.listed_at >= LIST_EVERY || primary.replicas.want_list(cx);
+            (is_due && primary.facts.has_info).then_some(InfoScope::Replication)
+        }
+    }
+
+    /// Takes jobs up to the allowance, and answers those that must not be sent.
+    fn take(
+        &mut self,
+        (most_jobs, most_bytes): (usize, usize),
+        refusal: Option<&Error>,
+        primary: &Primary,
+        backlog: &mut Backlog,
+        cx: &mut Context,
+    ) -> (Vec<Job>, usize) {
+        let (now, read_limit) = (cx.now, self.pace.read_limit);
+        let (mut jobs, mut bytes) = (self.spare_jobs.pop().unwrap_or_default(), 0);
+        while jobs.len() < most_jobs
+            && let Some(mut job) = backlog.pop_if(|job| {
+                bytes + job.weight(read_limit) <= most_bytes || bytes + self.in_flight.bytes == 0
+            })
+        {
+            let answer = match refusal {
+                Some(error) if job.is_acquire() || job.carrier() == Carrier::Check => {
+                    Some(Answer::Failed(Failure::refused(error.clone())))
+                }
+                _ if !job.is_acquire() => None,
+                _ if now < primary.facts.grace_until => {
+                    Some(Answer::Grace(primary.facts.grace_until - now))
+                }
+                // Its caller would be gone by the time it was granted.
+                _ if now - job.queued_at > cx.settings.limit * 2 => {
+                    Some(Answer::Failed(Failure::refused(failure::overloaded())))
+                }
+                _ => None,
+            };
+            if let Some(answer) = answer {
+                primary.answer(&job, now, answer, cx);
+                continue;
+            }
+            if job.carrier() == Carrier::Set && primary.contended.contains(&job.request.key, now) {
+                job.mark_contended();
+            }
+            bytes += job.weight(read_limit);
+            let is_solitary = self.is_bulk && job.breaks > 0;
+            jobs.push(job);
+            if is_solitary {
+                break;
             }
         }
-        Some((
-            Flight {
-                batch,
-                sent: now,
-                awaited,
-                called_roll,
-                probed,
-                searched: probed && self.searches_for_replicas(),
-            },
-            pipeline,
-        ))
+        (jobs, bytes)
     }
 
-    /// Adds the `WAIT` for a batch. Says whether another, for the roll call, stands before it.
-    fn await_replicas(&mut self, required: u32, pipeline: &mut Pipeline) -> bool {
-        let mut patience = self.router.settings.dialer.limit * 3 / 5;
-        let seen = mem::take(&mut self.facts.live_replicas);
-        let expected = self.roll_call.as_mut().map_or(0, |roll| roll.expect(seen));
-        if expected > required {
-            pipeline.cmd("WAIT").arg(expected).arg(millis(patience / 5));
-            patience -= patience / 5;
+    fn send_batch(
+        &mut self,
+        jobs: Vec<Job>,
+        bytes: usize,
+        info: Option<InfoScope>,
+        primary: &mut Primary,
+        cx: &mut Context,
+    ) {
+        let now = cx.now;
+        if info == Some(InfoScope::Whole) {
+            self.inspected_at = now;
+            // `WAIT` may have been allowed since. If not, this batch finds out again.
+            primary.replicas.without_wait = false;
+            primary.replicas.search();
         }
-        pipeline.cmd("WAIT").arg(required).arg(millis(patience));
-        expected > required
-    }
-
-    /// Answers the jobs that must not be sent, and keeps the rest.
-    fn screen(&mut self, jobs: &mut Vec<Job>, now: Time) {
-        let refusal = self.refusal();
-        let stale = self.router.settings.dialer.limit * 2;
-        let mut replies = Vec::new();
-        jobs.retain_mut(|job| {
-            let answer = match &refusal {
-                Some(error) if job.is_acquire() || job.carrier() == Carrier::Check => {
-                    Answer::Failed(Failure::refused(error.clone()))
-                }
-                _ if !job.is_acquire() => return true,
-                _ if now < self.facts.grace_until => Answer::Grace(self.facts.grace_until - now),
-                // Its caller would be gone by the time it was granted.
-                _ if now - job.queued_at > stale => {
-                    Answer::Failed(Failure::refused(failure::overloaded()))
-                }
-                _ => {
-                    if !job.wants_record() && self.contended.contains(&job.request.key, now) {
-                        job.mark_contended();
-                    }
-                    return true;
-                }
-            };
-            replies.push(job.reply(now, answer));
-            false
+        let reads_marker =
+            info.is_some() && now - self.listed_at >= LIST_EVERY && primary.uses_marker(cx);
+        if info.is_some() && now - self.listed_at >= LIST_EVERY {
+            self.listed_at = now;
+        }
+        let wait = jobs
+            .iter()
+            .any(Job::needs_replicas)
+            .then(|| primary.replicas.plan(cx));
+        // After a read, so that what others have stored is taken in before it is written over.
+        let marker = (!reads_marker && primary.uses_marker(cx))
+            .then(|| primary.replicas.marker())
+            .flatten();
+        let marker = marker.and_then(|it| {
+            primary
+                .marker_key
+                .update(&it, primary.replicas.is_watched, cx)
         });
-        self.router.answer(replies);
+        let read_marker = reads_marker.then(|| MarkerKey::question(cx));
+
+        let batch = Batch::new(jobs, primary.facts.keyspace, self.pace.read_limit);
+        let signs = batch.jobs.iter().any(Job::needs_replicas);
+        let mut sender = Sender {
+            tail: if signs { primary.tail.as_of_now() } else { &[] },
+            channel: primary.listener.channel(),
+            scratch: &mut self.scratch,
+        };
+        let patience = cx.settings.limit * 3 / 5;
+        let brief = patience / 5;
+        if wait.is_some_and(|wait| wait.all > 0 && wait.least == 0) {
+            cx.out.events.push(Event::Delay(brief + SERVER_TICK));
+        }
+        let mut own_replies = 0;
+        let all_replies = self.connection.send(cx, |commands: &mut Commands| {
+            batch.write(&mut self.loaded, &mut sender, commands);
+            if batch.jobs.is_empty() {
+                commands.add(&["PING"]);
+            }
+            own_replies = commands.count;
+            if let Some(words) = &marker {
+                commands.add(&words.each_ref().map(String::as_str));
+            }
+            if let Some(wait) = wait {
+                let rest = patience - if wait.all > 0 { brief } else { Duration::ZERO };
+                for (count, time) in [(wait.all, brief), (wait.least, rest)] {
+                    if count > 0 {
+                        let time = time
+                            + if self.is_bulk {
+                                transfer_time(bytes) / 8
+                            } else {
+                                Duration::ZERO
+                            };
+                        commands
+                            .begin(3)
+                            .word("WAIT")
+                            .number(count.into())
+                            .number(millis(time));
+                    }
+                }
+            }
+            match info {
+                Some(InfoScope::Replication) => commands.add(&["INFO", "replication"]),
+                Some(_) => commands.add(&["INFO"]),
+                None => {}
+            }
+            if let Some(question) = read_marker {
+                question(commands);
+            }
+        });
+        self.used_at = now;
+        self.in_flight.batches += 1;
+        self.in_flight.jobs += batch.jobs.len();
+        self.in_flight.bytes += bytes;
+        self.sent.push_back(SentBatch {
+            batch,
+            at: now,
+            bytes,
+            bytes_ahead: self.in_flight.bytes,
+            own_replies,
+            all_replies,
+            writes_marker: marker.is_some(),
+            wait,
+            info,
+            reads_marker,
+            confirmation: None,
+        });
     }
 }

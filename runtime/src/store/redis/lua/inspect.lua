@@ -4,14 +4,14 @@
 -- ARGV: one for each lock, unused.
 
 local count = #ARGV
-local LONGEST_LOCK = 512
 
 local function inspect(key, queue_name)
   local kind, left = redis.call('TYPE', key).ok, redis.call('PTTL', key)
-  local found = { 1, left, #load_queue(queue_name, queue_name and redis.call('GET', queue_name)).waiters }
+  local found = { 1, left, load_queue(queue_name).length }
   if kind == 'none' then return 'found', found end
   if kind == 'string' then
-    found[4] = redis.call('GETRANGE', key, 0, LONGEST_LOCK)
+    found[4] = redis.call('GETRANGE', key, 0, HEAD)
+    if starts(found[4], LOCK) then found[4] = peek(key) end
   else
     found[1] = kind == 'hash' and tonumber(redis.call('HGET', key, MARK))
     if not found[1] then return 'type', kind end

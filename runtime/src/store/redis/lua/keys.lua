@@ -39,53 +39,19 @@ local function read(...)
   return value
 end
 
+-- The start of a string. It is all of a lock, but a record can be megabytes.
+local function peek(key)
+  return read('GETRANGE', key, '0', '1023')
+end
+
+-- The second result is what is stored for `head`.
 local function owns(key, head, permits)
   if permits == 1 then
-    return starts(read('GET', key), head)
+    local value = peek(key)
+    return starts(value, head), value
   end
   local hold = read('HGET', key, head)
   return type(hold) == 'string' and expiry_of(hold) > now(), hold
-end
-
--- Drops dead holders from a hash, once per key and script. The hash goes with the last of them.
-local swept = {}
-local function sweep(key)
-  if swept[key] then return end
-  swept[key] = true
-  local fields, live = redis.call('HGETALL', key), false
-  for i = 1, #fields, 2 do
-    if fields[i] ~= MARK then
-      if expiry_of(fields[i + 1]) > now() then live = true else redis.call('HDEL', key, fields[i]) end
-    end
-  end
-  if not live then redis.call('DEL', key) end
-end
-
--- Says whether a caller with `permits` fits: 'room', 'full', 'stranger' (another library's lock),
--- 'record', 'permits' (held with another number) or 'type'. The second result is the detail.
--- A large hash is swept only if `thorough`, or each of many releases would read all of it.
-local function look(key, permits, thorough)
-  local kind = redis.call('TYPE', key).ok
-  if kind == 'none' then return 'room' end
-  if kind == 'string' then
-    local start = redis.call('GETRANGE', key, 0, #LOCK - 1)
-    if start == RECORD then return 'record' end
-    if start ~= LOCK then return 'stranger' end
-    if permits > 1 then return 'permits', 1 end
-    return 'full'
-  end
-  local in_use = kind == 'hash' and tonumber(redis.call('HGET', key, MARK))
-  if not in_use then return 'type', kind end
-  local holders = redis.call('HLEN', key) - 1
-  local fits = in_use == permits and (permits == 0 or holders < permits)
-  -- Readers always fit, so without the second test their dead would pile up.
-  if not swept[key] and (thorough or holders <= 32) and (not fits or holders % 1024 == 1023) then
-    sweep(key)
-    return look(key, permits)
-  end
-  if fits then return 'room' end
-  if in_use ~= permits and in_use > 0 and permits > 0 then return 'permits', in_use end
-  return 'full'
 end
 
 -- Makes `head` a holder for `life` ms. The caller has found room, or found that it is one already.
@@ -109,21 +75,21 @@ local function prolong(key, head, permits, found, life)
   hold(key, head, string.match(found, ':.*'), permits, life)
 end
 
+-- Says whether that was the last holder.
 local function drop(key, head, permits)
   if permits == 1 or redis.call('HLEN', key) <= 2 then
-    redis.call('DEL', key)
-  else
-    redis.call('HDEL', key, head)
+    return redis.call('DEL', key)
   end
+  redis.call('HDEL', key, head)
 end
 
 -- The reply lists only the operations that have more to say than "done": {number, word, ...}.
 -- A script is not rolled back, so one operation's error must not hide the others' answers.
 local reply = {}
 local function attempt(number, operation, ...)
-  local ok, word, a, b = pcall(operation, ...)
+  local ok, word, a, b, c, d = pcall(operation, ...)
   if not ok then
     word, a = 'error', type(word) == 'table' and word.err or tostring(word)
   end
-  if word then reply[#reply + 1] = { number, word, a, b } end
+  if word then reply[#reply + 1] = { number, word, a, b, c, d } end
 end

@@ -1,123 +1,93 @@
--- The queue of waiters beside a key. It is read once per script, and written once at the end.
+-- The queue of waiters beside a key: a linked list in a hash, so that no step reads all of it.
 --
--- Stored as MessagePack: {1, handovers, since, gap_until, waiter, ...}, where a waiter is
--- {head, tail, permits, expiry, channel, id}. A waiter's place lapses unless it keeps asking.
+-- STATE     -> MessagePack: first, last, length, joined, served, handovers, since, gap_until,
+--              gaps_owed, sweep_at. It is read once per script, and written once at the end.
+-- <head>    -> MessagePack: tail, permits, expiry, channel, tag, ticket
+-- <<head>, ><head> -> the heads of the waiters before and behind it, or ''
 
-local PLACE_LIFE = 1000
-local WAITER_HEAD, WAITER_TAIL, WAITER_PERMITS, WAITER_EXPIRY, WAITER_CHANNEL, WAITER_ID = 1, 2, 3, 4, 5, 6
+local STATE = 'state'
+
+-- A waiter's place lapses unless it keeps asking. Those at the back ask less often.
+local FRONT, FRONT_LIFE, BACK_LIFE = 8, 1000, 1500
 
 local queues = {}
 
--- `packed` is what was stored under `name` when the script began.
-local function has_queue(name, packed)
-  return packed or queues[name]
-end
-
 -- Without a name, which is while the key's slot migrates, the queue is empty and is not kept.
-local function load_queue(name, packed)
+local function load_queue(name)
   if name and queues[name] then return queues[name] end
-  local queue = { handovers = 0, since = 0, gap_until = 0, waiters = {}, by_head = {}, front = 1 }
-  if not name then return queue end
-  queues[name] = queue
-  if not packed then return queue end
-  local stored = cmsgpack.unpack(packed)
-  queue.stored, queue.handovers, queue.since, queue.gap_until = true, stored[2], stored[3], stored[4]
-  for i = 5, #stored do
-    if stored[i][WAITER_EXPIRY] > now() then
-      queue.waiters[#queue.waiters + 1] = stored[i]
-      queue.by_head[stored[i][WAITER_HEAD]] = stored[i]
-    end
+  local stored = name and redis.pcall('HGET', name, STATE)
+  local queue = {
+    first = '', last = '', length = 0, joined = 0, served = 0,
+    handovers = 0, since = 0, gap_until = 0, gaps_owed = 0, sweep_at = 0,
+  }
+  if type(stored) == 'string' then
+    queue.first, queue.last, queue.length, queue.joined, queue.served,
+    queue.handovers, queue.since, queue.gap_until, queue.gaps_owed, queue.sweep_at = cmsgpack.unpack(stored)
+    queue.stored = true
   end
+  if name and type(stored) ~= 'table' then queue.name, queues[name] = name, queue end
   return queue
 end
 
-local function first_waiter(queue)
-  local waiter = queue.waiters[queue.front]
-  while waiter and queue.by_head[waiter[WAITER_HEAD]] ~= waiter do
-    queue.front = queue.front + 1
-    waiter = queue.waiters[queue.front]
-  end
-  return waiter
-end
-
-local function join(queue, head, tail, permits, channel, id)
-  local waiter = queue.by_head[head]
-  if not waiter then
-    waiter = { head, tail, permits }
-    queue.waiters[#queue.waiters + 1] = waiter
-    queue.by_head[head] = waiter
-  end
-  waiter[WAITER_TAIL], waiter[WAITER_EXPIRY] = tail, now() + PLACE_LIFE
-  waiter[WAITER_CHANNEL], waiter[WAITER_ID] = channel, id
-  queue.changed = true
-end
-
 local function leave(queue, head)
-  if queue.by_head[head] then
-    queue.by_head[head] = nil
-    queue.changed = true
+  if queue.length == 0 then return end
+  local name = queue.name
+  local before = head == queue.first and '' or redis.call('HGET', name, '<' .. head)
+  if not before then return end
+  local behind = head == queue.last and '' or redis.call('HGET', name, '>' .. head) or ''
+  redis.call('HDEL', name, head, '<' .. head, '>' .. head)
+  if before == '' then
+    queue.first, queue.front = behind, nil
+  elseif behind ~= '' then
+    redis.call('HSET', name, '>' .. before, behind, '<' .. behind, before)
   end
+  if behind == '' then queue.last = before end
+  queue.length, queue.changed = queue.first == '' and 0 or math.max(queue.length - 1, 1), true
 end
 
--- Sends "+<id>" (the key is yours), "?<id>" (ask again) or "" (nothing). False if nobody listens
--- on this node. A waiter without a channel, or one that we may not publish to, finds out when it
--- next asks.
-local function tell(waiter, sign)
-  local channel, message = waiter[WAITER_CHANNEL], sign and sign .. waiter[WAITER_ID] or ''
-  return channel == '' or redis.pcall('PUBLISH', channel, message) ~= 0
-end
-
-local function in_gap(queue)
-  return queue.gap_until > 0 and queue.gap_until > now()
-end
-
--- Hands the key to the waiters at the front, while it has room, and stops short of `caller`.
-local function serve(key, queue, caller)
-  local waiter = first_waiter(queue)
-  while waiter and waiter[WAITER_HEAD] ~= caller and not in_gap(queue) do
-    local head, permits = waiter[WAITER_HEAD], waiter[WAITER_PERMITS]
-    -- One that was granted during a migration is still queued, and must keep its full life.
-    local state = permits ~= 1 and owns(key, head, permits) and 'holds' or look(key, permits)
-    if state == 'full' or state == 'stranger' then return end
-    leave(queue, head)
-    if state ~= 'room' then
-      tell(waiter, '?')
-    elseif tell(waiter) then
-      -- A waiter acts on the announcement, so that follows the write and is never taken back.
-      hold(key, head, waiter[WAITER_TAIL], permits, waiter[WAITER_EXPIRY] - now())
-      tell(waiter, '+')
-      if permits == 1 then return end
+local function first_waiter(queue)
+  while queue.length > 0 and not queue.front do
+    local stored, waiter = redis.call('HGET', queue.name, queue.first), { head = queue.first, expiry = 0 }
+    if stored then
+      waiter.tail, waiter.permits, waiter.expiry, waiter.channel, waiter.tag, queue.served = cmsgpack.unpack(stored)
     end
-    waiter = first_waiter(queue)
+    if waiter.expiry > now() then queue.front = waiter else leave(queue, waiter.head) end
   end
+  return queue.front
 end
 
--- A key that goes from hand to hand is never free, and a client that polls with the classic
--- recipe would never get it. So a long run of handovers earns a gap of 2% of its length.
-local function count_handover(queue)
-  if queue.handovers == 0 then queue.since = now() end
-  queue.handovers, queue.changed = queue.handovers + 1, true
-  queue.life = PLACE_LIFE
-  local run = now() - queue.since
-  if queue.handovers >= 8 and run >= 100 then
-    queue.handovers, queue.gap_until = 0, now() + math.min(math.floor(run / 50), 100)
-    local waiter = first_waiter(queue)
-    if waiter then tell(waiter, '?') end
+-- Takes a place, or keeps it. Gives at most how many are ahead, and how long the place lasts.
+local function join(queue, head, tail, permits, channel, tag)
+  local stored = queue.length > 0 and redis.call('HGET', queue.name, head)
+  local ticket = stored and select(6, cmsgpack.unpack(stored)) or queue.joined + 1
+  local ahead = math.min(stored and queue.length - 1 or queue.length, ticket - queue.served)
+  if head == queue.first then ahead, queue.front = 0, nil end
+  local life = ahead < FRONT and FRONT_LIFE or BACK_LIFE
+  local waiter = cmsgpack.pack(tail, permits, now() + life, channel, tag, ticket)
+  if stored then
+    redis.call('HSET', queue.name, head, waiter)
+  elseif queue.length == 0 then
+    redis.call('HSET', queue.name, head, waiter)
+    queue.first, queue.last, queue.length, queue.joined, queue.served = head, head, 1, ticket, ticket
+  else
+    redis.call('HSET', queue.name, head, waiter, '<' .. head, queue.last, '>' .. queue.last, head)
+    queue.last, queue.length, queue.joined = head, queue.length + 1, ticket
   end
+  queue.changed = true
+  return ahead, life
 end
 
--- A queue without waiters is kept only while it counts a run, for `queue.life` ms. Errors are
--- ignored: a queue that cannot be written costs fairness, not safety.
+-- A queue without waiters is kept only for `queue.life` ms, or until the next sweep is due. Errors
+-- are ignored: a queue that cannot be written costs fairness, not safety.
 local function save_queues()
   for name, queue in pairs(queues) do
     if queue.changed then
-      local stored = { 1, queue.handovers, queue.since, queue.gap_until }
-      for _, waiter in ipairs(queue.waiters) do
-        if queue.by_head[waiter[WAITER_HEAD]] == waiter then stored[#stored + 1] = waiter end
-      end
-      if #stored > 4 or queue.life then
-        redis.pcall('SET', name, cmsgpack.pack(stored), 'PX', digits(math.max(queue.life or 0, PLACE_LIFE)))
-      elseif queue.stored then
+      local life = math.max(queue.life or 0, queue.sweep_at > 0 and queue.sweep_at - now() or 0)
+      if queue.length > 0 or life > 0 then
+        redis.pcall('HSET', name, STATE, cmsgpack.pack(queue.first, queue.last, queue.length, queue.joined,
+          queue.served, queue.handovers, queue.since, queue.gap_until, queue.gaps_owed, queue.sweep_at))
+        redis.pcall('PEXPIRE', name, life > BACK_LIFE and digits(life) or '1500')
+      else
         redis.pcall('DEL', name)
       end
     end

@@ -1,21 +1,15 @@
--- Puts a record in place of the lock that its run held, or of nothing.
---
--- KEYS: n locks, then their n queues (or none).
--- ARGV: for each, the head of the lock, the record, and its window in ms.
+-- The records that record_plain.lua has left: each goes in place of its run's lock, or of nothing.
 
-local count = #ARGV / 3
-local values = redis.call('MGET', unpack(KEYS))
-local written = {}
-
-local function record(key, queue_name, packed, value, head, body, window)
-  value = written[key] or value
-  if not value then
-    if redis.call('EXISTS', key) == 1 then return 'not ours' end
-  elseif not starts(value, head) then
-    if not starts(value, string.sub(body, 1, HEAD)) then return 'not ours' end
+local function record(key, queue_name, head, body, window)
+  local value = peek(key)
+  if starts(value, string.sub(body, 1, HEAD)) then
     -- Sent again. The write gives a WAIT something to vouch for, and leaves the window as it is.
     redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1)))
     return
+  elseif not starts(value, head) and redis.call('EXISTS', key) == 1 then
+    return 'not ours'
+  elseif window == '0' then
+    return 'absent'
   end
   if redis.pcall('SET', key, body, 'PX', window).err then
     -- The server is full, but an effect without its record would be repeated. A script may write
@@ -23,17 +17,13 @@ local function record(key, queue_name, packed, value, head, body, window)
     redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1000)))
     redis.call('SET', key, body, 'PX', window)
   end
-  written[key] = body
-  if packed then
-    local queue = load_queue(queue_name, packed)
-    queue.changed = true
-    pcall(serve, key, queue)
-  end
+  local queue = load_queue(queue_name)
+  queue.changed, queue.gap_until = queue.stored, 0
+  pcall(serve, key, queue)
 end
 
-for i = 1, count do
-  local queue = count + i
-  attempt(i, record, KEYS[i], KEYS[queue], values[queue], values[i], ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i])
+for _, i in ipairs(remaining) do
+  attempt(i, record, KEYS[i], KEYS[count + i], ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i])
 end
 save_queues()
 return reply

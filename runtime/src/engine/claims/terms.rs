@@ -1,9 +1,10 @@
 //! What a caller asks for, and the times that follow from it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::store::Share;
+use crate::store::{Share, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
@@ -16,7 +17,11 @@ pub(crate) struct Terms {
     /// One of several keys: `max_hold` and `min_hold` start once the caller has them all.
     pub(crate) one_of_many: bool,
     /// The caller's own words for who it is.
-    pub(crate) owner: Option<Box<str>>,
+    pub(crate) owner: Option<Arc<str>>,
+    /// Whether `wait` also rides out an outage that is longer than the time limit.
+    pub(crate) wait_covers_outage: bool,
+    /// The token of a hold to take over, in place of waiting for the key.
+    pub(crate) resumes: Option<Token>,
 }
 
 impl Terms {
@@ -28,6 +33,8 @@ impl Terms {
         for_record: false,
         one_of_many: false,
         owner: None,
+        wait_covers_outage: true,
+        resumes: None,
     };
 
     pub(crate) fn limits_hold(&self) -> bool {
@@ -45,7 +52,7 @@ impl Terms {
         let plain = |terms: &Self| {
             terms.share == Share::EXCLUSIVE && !terms.for_record && !terms.limits_hold()
         };
-        plain(self) && plain(other) && self.ttl == other.ttl
+        plain(self) && plain(other) && self.ttl == other.ttl && self.owner == other.owner
     }
 }
 

@@ -1,4 +1,4 @@
-//! All the claims of one `Locks`, as a state machine that does no I/O and reads no clock.
+//! All the claims of one `Locks`: their local queues and their timers.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -6,45 +6,45 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Effects;
-use super::claim::{Claim, Core, Stage, Step};
+use super::claim::{Claim, Common, Effects, Stage, Step};
 use super::close::CloseAction;
 use super::contend::Contending;
 use super::handle::{ClaimHandle, ClaimStatus, CloseResult, Loss};
 use super::hold::Holding;
-use super::line::{Call, Lines, Seat, shrink_if_sparse};
+use super::local_queue::{Decision, LocalQueues, QueueRole, shrink_if_sparse};
 use super::terms::Terms;
-use crate::Error;
 use crate::clock::Time;
 use crate::key::Key;
-use crate::store::{Answer, Id, Reply, Token};
+use crate::store::{Answer, Busy, Event, Id, Reply, Token};
 
 /// How often a quiet store is checked while locks are held. Well under the restart grace, so that
 /// holders learn of a loss before anyone else is granted.
 const WATCH: Duration = Duration::from_millis(500);
 
-pub(super) struct Machine {
+pub(crate) struct Machine {
     claims: FxHashMap<Id, Box<Claim>>,
-    lines: Lines,
+    queues: LocalQueues,
     alarms: BTreeSet<(Time, Id)>,
     holding: usize,
     next_watch: Time,
     timeout: Duration,
+    restart_grace: Duration,
     grace_until: Time,
     /// Claims in a row mostly have the same terms, and then share them.
     last_terms: Arc<Terms>,
-    pub(super) effects: Effects,
+    pub(crate) effects: Effects,
 }
 
 impl Machine {
-    pub(super) fn new(timeout: Duration) -> Self {
+    pub(crate) fn new(timeout: Duration, restart_grace: Duration) -> Self {
         Self {
             claims: FxHashMap::default(),
-            lines: Lines::default(),
+            queues: LocalQueues::default(),
             alarms: BTreeSet::new(),
             holding: 0,
             next_watch: Time::NEVER,
             timeout,
+            restart_grace,
             grace_until: Time::ZERO,
             last_terms: Arc::new(Terms::DEFAULT),
             effects: Effects::default(),
@@ -55,57 +55,57 @@ impl Machine {
         Step {
             now,
             timeout: self.timeout,
+            restart_grace: self.restart_grace,
             grace_until: self.grace_until,
             effects: &mut self.effects,
         }
     }
 
-    pub(super) fn open(
+    pub(crate) fn open(
         &mut self,
         handle: Arc<ClaimHandle>,
         token: Token,
-        terms: Terms,
+        terms: &Terms,
         wait: Duration,
         now: Time,
     ) {
         let id = handle.id;
-        let seated = self.lines.enter(&handle, &terms);
-        if *self.last_terms != terms {
-            self.last_terms = Arc::new(terms);
+        if *self.last_terms != *terms {
+            self.last_terms = Arc::new(terms.clone());
         }
         let terms = self.last_terms.clone();
-        let core = Core {
+        let entered = self.queues.enter(&handle, &terms);
+        let common = Common {
             handle,
             token,
             terms,
             in_flight: false,
             may_queue: false,
             trace_until: Time::ZERO,
+            confirmed_at: Time::ZERO,
+            outage: None,
         };
         let mut step = self.step(now);
-        let seat = match seated {
-            Ok(seat) => seat,
-            Err(error) => return core.tell(ClaimStatus::Refused(error), &mut step),
+        let role = match entered {
+            Ok(role) => role,
+            Err(error) => return common.tell(ClaimStatus::Refused(error), &mut step),
         };
-        let mut contending = Contending::new(wait, &step);
-        if seat == Seat::Asking {
-            contending.admit(false, &step);
-        }
+        let contending = Contending::new(wait, role, &common, &step);
         let stage = Stage::Contending(contending);
         self.claims.insert(
             id,
             Box::new(Claim {
-                core,
+                common,
                 stage,
-                seat,
+                role,
                 alarm: Time::NEVER,
             }),
         );
         self.drive(id, now, |_, _| {});
     }
 
-    pub(super) fn close(&mut self, handle: &ClaimHandle, action: CloseAction, now: Time) {
-        let heir = self.lines.first_waiter(handle);
+    pub(crate) fn close(&mut self, handle: &ClaimHandle, action: CloseAction, now: Time) {
+        let heir = self.queues.first_waiter(handle);
         let releases = matches!(action, CloseAction::Release);
         if !(releases && heir.is_some_and(|heir| self.pass(handle.id, heir, now))) {
             self.drive(handle.id, now, |claim, step| {
@@ -123,27 +123,33 @@ impl Machine {
         else {
             return false;
         };
-        if !giver.core.terms.passes_to(&heir.core.terms)
-            || !holding.can_pass(&giver.core, waiter.came, now)
+        if !giver.common.terms.passes_to(&heir.common.terms)
+            || !holding.can_pass(&giver.common, waiter.came, now)
         {
             return false;
         }
-        let (holding, token, trace_until) =
-            (holding.clone(), giver.core.token, giver.core.trace_until);
-        // The giver's lease ends before the heir's begins. Its seat stays filled until after, so
-        // that the line admits nobody in between.
+        let holding = holding.clone();
+        let Common {
+            token,
+            trace_until,
+            confirmed_at,
+            ..
+        } = giver.common;
+        // The giver's lease ends before the heir's begins. Its role stays filled until after, so
+        // that the queue admits nobody in between.
         giver
-            .core
+            .common
             .handle
             .update(|status| *status = ClaimStatus::Closing);
         self.drive(to, now, |heir, step| {
-            heir.core.token = token;
-            heir.core.trace_until = trace_until;
-            heir.stage = holding.passed_to(&heir.core, step);
+            heir.common.token = token;
+            heir.common.trace_until = trace_until;
+            heir.common.confirmed_at = confirmed_at;
+            heir.stage = holding.passed_to(&heir.common, step);
         });
         self.drive(from, now, |giver, step| {
             giver
-                .core
+                .common
                 .tell(ClaimStatus::Closed(CloseResult::Clean), step);
             giver.stage = Stage::Finished;
         });
@@ -151,7 +157,7 @@ impl Machine {
     }
 
     /// Starts `max_hold` and `min_hold` on a key that was taken as one of several, or re-entered.
-    pub(super) fn begin(&mut self, handle: &ClaimHandle, min_hold: Duration, now: Time) {
+    pub(crate) fn begin(&mut self, handle: &ClaimHandle, min_hold: Duration, now: Time) {
         self.change_hold(handle.id, now, |holding, _, _| holding.begin(now));
         if handle.outer.is_some() && !min_hold.is_zero() {
             self.change_hold(handle.root().id, now, |root, _, _| {
@@ -160,16 +166,26 @@ impl Machine {
         }
     }
 
-    pub(super) fn want_fence(&mut self, id: Id, floor: u64, now: Time) {
-        self.change_hold(id, now, |holding, core, step| {
-            holding.want_fence(floor, core, step)
+    pub(crate) fn want_fence(&mut self, id: Id, floor: u64, now: Time) {
+        self.change_hold(id, now, |holding, common, step| {
+            holding.want_fence(floor, common, step)
         });
     }
 
-    pub(super) fn reply(&mut self, reply: Reply, now: Time) {
+    pub(crate) fn handle(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Reply(reply) => self.reply(reply, now),
+            Event::Offer { id, handed } => self.change_wait(id, now, |it| it.offer(handed)),
+            Event::Fetching(id) => self.change_wait(id, now, Contending::await_fetch),
+            Event::Delay(time) => self.grace_until = self.grace_until.max(now + time),
+            Event::Reconnected => self.recheck(now),
+        }
+    }
+
+    fn reply(&mut self, reply: Reply, now: Time) {
         match &reply.answer {
             Answer::Grace(left) => self.grace_until = self.grace_until.max(now + *left),
-            Answer::Busy { time_left, .. } => self.share_refusal(&reply, *time_left, now),
+            Answer::Busy(busy) => self.share_refusal(&reply, busy, now),
             Answer::Record(body) => self.share_record(reply.id, &body.clone(), now),
             _ => {}
         }
@@ -177,18 +193,19 @@ impl Machine {
     }
 
     /// Refuses the callers who would have asked the same at the same time, without a round trip each.
-    fn share_refusal(&mut self, reply: &Reply, time_left: Duration, now: Time) {
-        let Some(asker) = self.claims.get(&reply.id).map(|claim| &claim.core) else {
+    fn share_refusal(&mut self, reply: &Reply, busy: &Busy, now: Time) {
+        let Some(asker) = self.claims.get(&reply.id).map(|claim| &claim.common) else {
             return;
         };
         let (share, for_record) = (asker.terms.share, asker.terms.for_record);
-        for id in self.lines.impatient(&asker.handle) {
+        for id in self.queues.impatient(&asker.handle) {
             self.drive(id, now, |claim, step| {
-                let terms = &claim.core.terms;
-                if matches!(&claim.stage, Stage::Contending(waiter) if waiter.was_impatient_at(reply.sent))
+                let terms = &claim.common.terms;
+                if let Stage::Contending(waiter) = &claim.stage
+                    && waiter.was_impatient_at(reply.sent)
                     && (terms.share, terms.for_record) == (share, for_record)
                 {
-                    claim.stage = Contending::leave(ClaimStatus::Refused(Error::busy(time_left)), &claim.core, step);
+                    claim.stage = waiter.refuse(busy, &claim.common, step);
                 }
             });
         }
@@ -199,50 +216,50 @@ impl Machine {
         while let Some(waiter) = self
             .claims
             .get(&id)
-            .and_then(|claim| self.lines.first_waiter(&claim.core.handle))
+            .and_then(|claim| self.queues.first_waiter(&claim.common.handle))
             && self
                 .claims
                 .get(&waiter)
-                .is_some_and(|claim| claim.core.terms.for_record)
+                .is_some_and(|claim| claim.common.terms.for_record)
         {
             self.drive(waiter, now, |claim, step| {
                 claim.stage =
-                    Contending::leave(ClaimStatus::Recorded(body.clone()), &claim.core, step);
+                    Contending::leave(ClaimStatus::Recorded(body.clone()), &claim.common, step);
             });
         }
     }
 
-    pub(super) fn offer(&mut self, id: Id, handed: bool, now: Time) {
+    fn change_wait(&mut self, id: Id, now: Time, change: impl FnOnce(&mut Contending)) {
         self.drive(id, now, |claim, _| {
             if let Stage::Contending(contending) = &mut claim.stage {
-                contending.offer(handed);
+                change(contending);
             }
         });
     }
 
     /// Has every claim ask the store at once, because it may have lost data.
-    pub(super) fn recheck(&mut self, now: Time) {
+    pub(crate) fn recheck(&mut self, now: Time) {
         for id in self.claims.keys().copied().collect::<Vec<_>>() {
             self.drive(id, now, |claim, _| claim.hurry(now));
         }
     }
 
     /// Tells local holders of `tokens` that their lock is being released by force.
-    pub(super) fn revoke(&mut self, tokens: &HashSet<Token>, now: Time) {
+    pub(crate) fn revoke(&mut self, tokens: &HashSet<Token>, now: Time) {
         let holders = self
             .claims
             .iter()
-            .filter(|(_, claim)| tokens.contains(&claim.core.token));
+            .filter(|(_, claim)| tokens.contains(&claim.common.token));
         for id in holders.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.drive(id, now, |claim, step| {
                 if let Stage::Holding(holding) = &claim.stage {
-                    claim.stage = holding.lose(Loss::Taken, &claim.core, step);
+                    claim.stage = holding.lose(Loss::Taken, &claim.common, step);
                 }
             });
         }
     }
 
-    pub(super) fn tick(&mut self, now: Time) {
+    pub(crate) fn tick(&mut self, now: Time) {
         while let Some(&(alarm, id)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
             self.alarms.remove(&(alarm, id));
             self.drive(id, now, |claim, _| claim.alarm = Time::NEVER);
@@ -257,85 +274,90 @@ impl Machine {
         }
     }
 
-    pub(super) fn next_tick(&self) -> Time {
+    pub(crate) fn next_tick(&self) -> Time {
         self.alarms
             .first()
             .map_or(Time::NEVER, |(alarm, _)| *alarm)
             .min(self.next_watch)
     }
 
-    pub(super) fn has_waiters(&self) -> bool {
-        self.lines.has_waiters()
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.claims.is_empty()
     }
 
     /// Whether a claim older than `id` has a release or a record pending.
-    pub(super) fn is_closing_before(&self, id: Id) -> bool {
+    pub(crate) fn is_closing_before(&self, id: Id) -> bool {
         self.claims
             .iter()
             .any(|(other, claim)| *other < id && matches!(claim.stage, Stage::Closing(_)))
     }
 
-    pub(super) fn live_tokens(&self) -> HashSet<Token> {
+    /// Whether a body may be running, or a release or a record is pending.
+    pub(crate) fn holds_or_closes(&self) -> bool {
+        let mut claims = self.claims.values();
+        claims.any(|claim| !matches!(claim.stage, Stage::Contending(_)))
+    }
+
+    pub(crate) fn live_tokens(&self) -> HashSet<Token> {
         let live = self
             .claims
             .values()
             .filter(|claim| !matches!(claim.stage, Stage::Lost { .. }));
-        live.map(|claim| claim.core.token).collect()
+        live.map(|claim| claim.common.token).collect()
     }
 
-    pub(super) fn local_waiters(&self, key: &Key) -> usize {
-        self.lines.waiters(key)
-    }
-
-    #[cfg(test)]
-    pub(super) fn token(&self, id: Id) -> Token {
-        self.claims[&id].core.token
+    pub(crate) fn local_waiters(&self, key: &Key) -> usize {
+        self.queues.waiters(key)
     }
 
     #[cfg(test)]
-    pub(super) fn has_nothing_left(&self) -> bool {
-        self.is_idle() && self.lines.is_empty() && self.alarms.is_empty() && self.holding == 0
+    pub(crate) fn token(&self, id: Id) -> Token {
+        self.claims[&id].common.token
     }
 
-    fn change_hold(&mut self, id: Id, now: Time, change: impl FnOnce(&mut Holding, &Core, &Step)) {
+    #[cfg(test)]
+    pub(crate) fn has_nothing_left(&self) -> bool {
+        self.is_idle() && self.queues.is_empty() && self.alarms.is_empty() && self.holding == 0
+    }
+
+    fn change_hold(
+        &mut self,
+        id: Id,
+        now: Time,
+        change: impl FnOnce(&mut Holding, &Common, &Step),
+    ) {
         self.drive(id, now, |claim, step| {
             if let Stage::Holding(holding) = &mut claim.stage {
-                change(holding, &claim.core, step);
+                change(holding, &claim.common, step);
             }
         });
     }
 
-    /// Changes one claim, and then carries out all that its line decides as a result.
+    /// Changes one claim, and then carries out all that its queue decides as a result.
     fn drive(&mut self, id: Id, now: Time, change: impl FnOnce(&mut Claim, &mut Step)) {
         let mut next = self.apply(id, now, change);
-        while let Some((id, call)) = next {
-            next = self.apply(id, now, |claim, step| match (call, &mut claim.stage) {
-                (Call::Admit { waited }, Stage::Contending(contending)) => {
-                    contending.admit(waited, step)
+        while let Some((id, decision)) = next {
+            next = self.apply(id, now, |claim, step| {
+                if let Stage::Contending(contending) = &mut claim.stage {
+                    let stage = contending.obey(decision, &claim.common, step);
+                    claim.enter(stage);
                 }
-                (Call::Refuse(error), stage) => {
-                    *stage = Contending::leave(ClaimStatus::Refused(error), &claim.core, step);
-                }
-                (Call::Admit { .. }, _) => {}
             });
         }
     }
 
-    /// Changes one claim, lets it act, and brings its timer and its seat up to date.
+    /// Changes one claim, lets it act, and brings its timer and its role up to date.
     fn apply(
         &mut self,
         id: Id,
         now: Time,
         change: impl FnOnce(&mut Claim, &mut Step),
-    ) -> Option<(Id, Call)> {
+    ) -> Option<(Id, Decision)> {
         let claim = self.claims.get_mut(&id)?;
         let mut step = Step {
             now,
             timeout: self.timeout,
+            restart_grace: self.restart_grace,
             grace_until: self.grace_until,
             effects: &mut self.effects,
         };
@@ -349,16 +371,19 @@ impl Machine {
             self.alarms.insert((due, id));
             claim.alarm = due;
         }
-        let (from, to) = (claim.seat, claim.wanted_seat());
+        let (from, to) = (claim.role, claim.wanted_role());
         let mut next = None;
-        if from != to && from != Seat::Outside {
-            claim.seat = to;
-            next = self
-                .lines
-                .reseat(&claim.core.handle, &claim.core.terms, from, to);
-            self.holding = self.holding + usize::from(to == Seat::Holding)
-                - usize::from(from == Seat::Holding);
-            if to == Seat::Holding {
+        if from != to && from != QueueRole::Outside {
+            claim.role = to;
+            next = self.queues.change_role(
+                &claim.common.handle,
+                &claim.common.terms,
+                (from, to),
+                claim.common.outage.take(),
+            );
+            self.holding = self.holding + usize::from(to == QueueRole::Holding)
+                - usize::from(from == QueueRole::Holding);
+            if to == QueueRole::Holding {
                 self.next_watch = self.next_watch.min(now + WATCH);
             }
         }

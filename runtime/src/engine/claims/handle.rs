@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Poll, Waker};
 
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use crate::clock::Time;
@@ -36,10 +37,10 @@ struct State {
 
 /// Those who wait on a handle that has changed. Waking them runs other people's code, so it is
 /// never done with the engine locked.
-pub(super) struct Sleepers(Option<Waker>, Option<Arc<Notify>>);
+pub(crate) struct Sleepers(Option<Waker>, Option<Arc<Notify>>);
 
 impl Sleepers {
-    pub(super) fn wake(self) {
+    pub(crate) fn wake(self) {
         self.0.into_iter().for_each(Waker::wake);
         self.1.iter().for_each(|watchers| watchers.notify_waiters());
     }
@@ -119,7 +120,7 @@ impl ClaimHandle {
         })
     }
 
-    /// This handle and the holds around it, ending with the one that the store knows.
+    /// This handle and the holds around it, result with the one that the store knows.
     pub(crate) fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |handle| handle.outer.as_deref())
     }
@@ -179,14 +180,14 @@ impl ClaimHandle {
     }
 
     /// Changes the status in a way that nobody waits for.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut ClaimStatus) -> T) -> T {
+    pub(in crate::engine) fn update<T>(&self, change: impl FnOnce(&mut ClaimStatus) -> T) -> T {
         change(&mut locked(&self.state).status)
     }
 
     pub(super) fn announce(
         &self,
         change: impl FnOnce(&mut ClaimStatus),
-        sleepers: &mut Vec<Sleepers>,
+        sleepers: &mut SmallVec<Sleepers, 2>,
     ) {
         let state = &mut *locked(&self.state);
         change(&mut state.status);

@@ -6,24 +6,42 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Effects;
+use smallvec::SmallVec;
+
 use super::close::Closing;
 use super::contend::Contending;
-use super::handle::{ClaimHandle, ClaimStatus, Loss};
+use super::handle::{ClaimHandle, ClaimStatus, Loss, Sleepers};
 use super::hold::Holding;
-use super::line::Seat;
+use super::local_queue::QueueRole;
 use super::terms::Terms;
+use crate::Error;
 use crate::clock::Time;
-use crate::store::{Answer, Op, PLACE_LIFE, Reply, Request, Token};
+use crate::key::Key;
+use crate::store::{Answer, Op, Reply, Request, Token};
 
 /// How soon a failed request is sent again.
-pub(super) const RETRY: Duration = Duration::from_millis(50);
+pub(crate) const RETRY: Duration = Duration::from_millis(50);
+
+/// No place in the store's queue outlasts its last request by more.
+const LONGEST_PLACE: Duration = Duration::from_secs(2);
+
+/// What the state machine wants done.
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub(crate) requests: Vec<Request>,
+    pub(crate) sleepers: SmallVec<Sleepers, 2>,
+    pub(crate) lost: Vec<(Key, Loss)>,
+    /// Keys whose record was too large for the store.
+    pub(crate) shortened: Vec<Key>,
+    /// Locks are held, so a quiet store should check that its server is still the same.
+    pub(crate) watch: bool,
+}
 
 pub(super) struct Claim {
-    pub(super) core: Core,
+    pub(super) common: Common,
     pub(super) stage: Stage,
-    /// The seat that the line has on record.
-    pub(super) seat: Seat,
+    /// The role that the queue has on record.
+    pub(super) role: QueueRole,
     /// The time that the timer has on record. It may be earlier than needed, never later.
     pub(super) alarm: Time,
 }
@@ -41,7 +59,7 @@ pub(super) enum Stage {
 }
 
 /// What every stage has.
-pub(super) struct Core {
+pub(super) struct Common {
     pub(super) handle: Arc<ClaimHandle>,
     pub(super) token: Token,
     pub(super) terms: Arc<Terms>,
@@ -50,6 +68,10 @@ pub(super) struct Core {
     pub(super) may_queue: bool,
     /// Until when the store may have our token, at the key or in its queue.
     pub(super) trace_until: Time,
+    /// The store had our token at the key, or in its queue, no earlier than this.
+    pub(super) confirmed_at: Time,
+    /// The error with which it gave up on the store.
+    pub(super) outage: Option<Error>,
 }
 
 /// The surroundings of one transition.
@@ -57,6 +79,8 @@ pub(super) struct Step<'a> {
     pub(super) now: Time,
     /// A call's time limit.
     pub(super) timeout: Duration,
+    /// After a loss of data, nobody is granted a key for this long.
+    pub(super) restart_grace: Duration,
     /// The end of the latest grace that the store has announced.
     pub(super) grace_until: Time,
     pub(super) effects: &'a mut Effects,
@@ -68,20 +92,24 @@ pub(super) enum Next {
     Become(Stage),
 }
 
-impl Core {
+impl Common {
     pub(super) fn is_nested(&self) -> bool {
         self.handle.outer.is_some()
     }
 
     pub(super) fn send(&mut self, op: Op, step: &mut Step) {
         self.in_flight = true;
-        step.effects.requests.push(Request {
+        step.effects.requests.push(self.request(op));
+    }
+
+    pub(super) fn request(&self, op: Op) -> Request {
+        Request {
             id: self.handle.id,
             key: self.handle.key.clone(),
             token: self.token,
             share: self.terms.share,
             op,
-        });
+        }
     }
 
     pub(super) fn tell(&self, status: ClaimStatus, step: &mut Step) {
@@ -91,12 +119,12 @@ impl Core {
 }
 
 impl Claim {
-    pub(super) fn wanted_seat(&self) -> Seat {
+    pub(super) fn wanted_role(&self) -> QueueRole {
         match &self.stage {
-            Stage::Contending(contending) => contending.seat(),
-            Stage::Holding(_) => Seat::Holding,
-            Stage::Closing(closing) => closing.seat(),
-            Stage::Lost { .. } | Stage::Finished => Seat::Outside,
+            Stage::Contending(contending) => contending.role(),
+            Stage::Holding(_) => QueueRole::Holding,
+            Stage::Closing(closing) => closing.role(),
+            Stage::Lost { .. } | Stage::Finished => QueueRole::Outside,
         }
     }
 
@@ -104,9 +132,9 @@ impl Claim {
     pub(super) fn advance(&mut self, step: &mut Step) -> Time {
         loop {
             let next = match &mut self.stage {
-                Stage::Contending(contending) => contending.advance(&mut self.core, step),
-                Stage::Holding(holding) => holding.advance(&mut self.core, step),
-                Stage::Closing(closing) => closing.advance(&mut self.core, step),
+                Stage::Contending(contending) => contending.advance(&mut self.common, step),
+                Stage::Holding(holding) => holding.advance(&mut self.common, step),
+                Stage::Closing(closing) => closing.advance(&mut self.common, step),
                 Stage::Lost { .. } | Stage::Finished => return Time::NEVER,
             };
             match next {
@@ -117,22 +145,25 @@ impl Claim {
     }
 
     pub(super) fn hear(&mut self, reply: Reply, step: &mut Step) {
-        let core = &mut self.core;
-        core.in_flight = false;
+        let common = &mut self.common;
+        common.in_flight = false;
         let left_trace = match &reply.answer {
             Answer::Done | Answer::Fenced(_) => true,
-            Answer::Busy { .. } => core.may_queue,
+            Answer::Busy(_) => common.may_queue,
             Answer::Failed(failure) => failure.maybe_applied,
             _ => false,
         };
         let releasing = matches!(&self.stage, Stage::Closing(closing) if closing.has_sent());
         if left_trace && !releasing {
-            core.trace_until = step.now + core.terms.life(Duration::ZERO).max(PLACE_LIFE);
+            common.trace_until = step.now + common.terms.life(Duration::ZERO).max(LONGEST_PLACE);
+        }
+        if matches!(reply.answer, Answer::Done | Answer::Fenced(_)) {
+            common.confirmed_at = reply.sent;
         }
         let next = match &mut self.stage {
-            Stage::Contending(contending) => contending.hear(core, reply, step),
-            Stage::Holding(holding) => holding.hear(core, reply, step),
-            Stage::Closing(closing) => closing.hear(core, reply.answer, step),
+            Stage::Contending(contending) => contending.hear(common, reply, step),
+            Stage::Holding(holding) => holding.hear(common, reply, step),
+            Stage::Closing(closing) => closing.hear(common, reply, step),
             Stage::Lost { .. } | Stage::Finished => None,
         };
         self.enter(next);

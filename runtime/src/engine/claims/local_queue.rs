@@ -11,7 +11,7 @@ use super::handle::ClaimHandle;
 use super::terms::Terms;
 use crate::Error;
 use crate::key::Key;
-use crate::store::{Id, Share};
+use crate::store::{Busy, Id, Share};
 
 /// Readers and permit holders ask the store side by side. This bounds how many of them can land
 /// in its queue at once.
@@ -19,7 +19,7 @@ const MAX_ASKING: u32 = 512;
 
 /// What a claim means to the others on its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Seat {
+pub(super) enum QueueRole {
     Outside,
     Waiting,
     /// Out of `wait`: to be refused as soon as the key is known to be taken. Until then the claim
@@ -32,19 +32,24 @@ pub(super) enum Seat {
     Holding,
 }
 
-impl Seat {
+impl QueueRole {
     fn is_waiting(self) -> bool {
         matches!(self, Self::Waiting | Self::Impatient)
     }
 }
 
-/// What the line has decided for a claim.
-pub(super) enum Call {
-    Admit { waited: bool },
-    Refuse(Error),
+/// What the queue has decided for a claim.
+pub(super) enum Decision {
+    Admit {
+        waited: bool,
+        /// Set if the claim ahead gave up on the store.
+        outage: Option<Error>,
+    },
+    Mismatch(Error),
+    Busy(Busy),
 }
 
-/// Handles are equal if they are in one line. Calls nested in one hold have a line of their own,
+/// Handles are equal if they are in one queue. Calls nested in one hold have a queue of their own,
 /// so that they exclude each other.
 impl PartialEq for ClaimHandle {
     fn eq(&self, other: &Self) -> bool {
@@ -68,9 +73,10 @@ pub(super) fn shrink_if_sparse<K: Eq + Hash, V>(map: &mut FxHashMap<K, V>) {
     }
 }
 
-struct Line {
-    share: Share,
-    ttl_millis: u32,
+struct LocalQueue {
+    /// Those of the latest claim to be admitted.
+    terms: Arc<Terms>,
+    outage: Option<Error>,
     asking: u32,
     blocked: u32,
     holding: u32,
@@ -84,70 +90,79 @@ struct Waiters {
     impatient: BTreeSet<Id>,
 }
 
-/// Each line is filed under the handle that opened it, which takes less room than a key of its own.
+/// Each queue is filed under the handle that opened it, which takes less room than a key of its own.
 #[derive(Default)]
-pub(super) struct Lines {
-    by_handle: FxHashMap<Arc<ClaimHandle>, Line>,
-    /// In all lines together. While it is zero, a release need not look for an heir.
+pub(super) struct LocalQueues {
+    by_handle: FxHashMap<Arc<ClaimHandle>, LocalQueue>,
+    /// In all queues together. While it is zero, a release need not look for an heir.
     waiting: usize,
 }
 
-impl Lines {
-    /// Seats a new claim as `Asking` if it can go straight to the store, or else as `Waiting`.
+impl LocalQueues {
+    /// Enters a new claim as `Asking` if it can go straight to the store, or else as `Waiting`.
     pub(super) fn enter(
         &mut self,
         handle: &Arc<ClaimHandle>,
-        terms: &Terms,
-    ) -> Result<Seat, Error> {
-        let line = self.by_handle.entry(handle.clone()).or_insert(Line {
-            share: terms.share,
-            ttl_millis: 0,
-            asking: 0,
-            blocked: 0,
-            holding: 0,
-            waiters: None,
-        });
-        if let Some(error) = line
+        terms: &Arc<Terms>,
+    ) -> Result<QueueRole, Error> {
+        let queue = self
+            .by_handle
+            .entry(handle.clone())
+            .or_insert_with(|| LocalQueue {
+                terms: terms.clone(),
+                outage: None,
+                asking: 0,
+                blocked: 0,
+                holding: 0,
+                waiters: None,
+            });
+        if let Some(error) = queue
+            .terms
             .share
             .mismatch(terms.share)
-            .filter(|_| line.holding > 0)
+            .filter(|_| queue.holding > 0)
         {
             return Err(error);
         }
-        let free = line.waiters.is_none() && line.admits(terms.share);
-        let seat = if free { Seat::Asking } else { Seat::Waiting };
-        line.sit(handle.id, terms, seat);
-        self.waiting += usize::from(seat.is_waiting());
-        Ok(seat)
+        // Those who wait here are waiting for the very hold that a resumed claim takes over.
+        let free =
+            terms.resumes.is_some() || (queue.waiters.is_none() && queue.admits(terms.share));
+        let role = if free {
+            QueueRole::Asking
+        } else {
+            QueueRole::Waiting
+        };
+        queue.add(handle.id, terms, role);
+        self.waiting += usize::from(role.is_waiting());
+        Ok(role)
     }
 
-    /// Moves a claim, and gives the next decision on its line, if one is due. Carrying that out
-    /// moves another claim, and so on until the line is at rest.
-    pub(super) fn reseat(
+    /// Moves a claim, and gives the next decision on its queue, if one is due. Carrying that out
+    /// moves another claim, and so on until the queue is at rest.
+    pub(super) fn change_role(
         &mut self,
         handle: &ClaimHandle,
-        terms: &Terms,
-        from: Seat,
-        to: Seat,
-    ) -> Option<(Id, Call)> {
-        let line = self.by_handle.get_mut(handle)?;
+        terms: &Arc<Terms>,
+        (from, to): (QueueRole, QueueRole),
+        outage: Option<Error>,
+    ) -> Option<(Id, Decision)> {
+        let queue = self.by_handle.get_mut(handle)?;
+        if outage.is_some() || matches!(to, QueueRole::Blocked | QueueRole::Holding) {
+            queue.outage = outage;
+        }
         self.waiting = self.waiting + usize::from(to.is_waiting()) - usize::from(from.is_waiting());
-        line.stand(handle.id, from);
-        line.sit(handle.id, terms, to);
-        if line.waiters.is_some() || line.inside() > 0 {
-            return line.next_call();
+        queue.remove(handle.id, from);
+        queue.add(handle.id, terms, to);
+        if queue.waiters.is_some() || queue.inside() > 0 {
+            return queue.next_decision();
         }
         self.by_handle.remove(handle);
         shrink_if_sparse(&mut self.by_handle);
         None
     }
 
-    pub(super) fn has_waiters(&self) -> bool {
-        self.waiting > 0
-    }
-
     pub(super) fn first_waiter(&self, handle: &ClaimHandle) -> Option<Id> {
-        if !self.has_waiters() {
+        if self.waiting == 0 {
             return None;
         }
         let waiters = self.by_handle.get(handle)?.waiters.as_ref()?;
@@ -158,17 +173,17 @@ impl Lines {
         let waiters = self
             .by_handle
             .get(handle)
-            .and_then(|line| line.waiters.as_ref());
+            .and_then(|queue| queue.waiters.as_ref());
         waiters.map_or_else(Vec::new, |waiters| {
             waiters.impatient.iter().copied().collect()
         })
     }
 
     pub(super) fn waiters(&self, key: &Key) -> usize {
-        let line = self
+        let queue = self
             .by_handle
             .get(&ClaimHandle::new(0, key.clone(), Share::EXCLUSIVE, None));
-        let waiters = line.and_then(|line| line.waiters.as_ref());
+        let waiters = queue.and_then(|queue| queue.waiters.as_ref());
         waiters.map_or(0, |waiters| waiters.all.len())
     }
 
@@ -178,7 +193,7 @@ impl Lines {
     }
 }
 
-impl Line {
+impl LocalQueue {
     fn inside(&self) -> u32 {
         self.asking + self.blocked + self.holding
     }
@@ -186,62 +201,63 @@ impl Line {
     fn admits(&self, share: Share) -> bool {
         self.blocked == 0
             && self.asking < MAX_ASKING
-            && self.share.has_room(self.inside() as usize, share)
+            && self.terms.share.has_room(self.inside() as usize, share)
     }
 
-    fn next_call(&self) -> Option<(Id, Call)> {
+    fn next_decision(&self) -> Option<(Id, Decision)> {
         let waiters = self.waiters.as_ref()?;
         let (&first, &share) = waiters.all.first_key_value()?;
         if self.admits(share) {
             return Some((
                 first,
-                Call::Admit {
-                    waited: self.share == Share::EXCLUSIVE,
+                Decision::Admit {
+                    waited: self.terms.share == Share::EXCLUSIVE,
+                    outage: self.outage.clone(),
                 },
             ));
         }
-        let full = !self.share.has_room(self.holding as usize, share);
+        let full = !self.terms.share.has_room(self.holding as usize, share);
         let id = *waiters
             .impatient
             .first()
             .filter(|_| full || self.blocked > 0)?;
-        let busy = || Error::busy(Duration::from_millis(self.ttl_millis.into()));
-        let error = self
-            .share
-            .mismatch(*waiters.all.get(&id)?)
-            .unwrap_or_else(busy);
-        Some((id, Call::Refuse(error)))
+        let busy = || {
+            Decision::Busy(Busy {
+                time_left: self.terms.life(Duration::ZERO),
+                rival: self.terms.owner.clone().filter(|_| self.holding > 0).into(),
+                ..Busy::default()
+            })
+        };
+        let mismatch = self.terms.share.mismatch(*waiters.all.get(&id)?);
+        Some((id, mismatch.map_or_else(busy, Decision::Mismatch)))
     }
 
-    fn count(&mut self, seat: Seat) -> Option<&mut u32> {
-        match seat {
-            Seat::Asking => Some(&mut self.asking),
-            Seat::Blocked => Some(&mut self.blocked),
-            Seat::Holding => Some(&mut self.holding),
-            Seat::Outside | Seat::Waiting | Seat::Impatient => None,
+    fn count(&mut self, role: QueueRole) -> Option<&mut u32> {
+        match role {
+            QueueRole::Asking => Some(&mut self.asking),
+            QueueRole::Blocked => Some(&mut self.blocked),
+            QueueRole::Holding => Some(&mut self.holding),
+            QueueRole::Outside | QueueRole::Waiting | QueueRole::Impatient => None,
         }
     }
 
-    fn sit(&mut self, id: Id, terms: &Terms, seat: Seat) {
-        if let Some(count) = self.count(seat) {
+    fn add(&mut self, id: Id, terms: &Arc<Terms>, role: QueueRole) {
+        if let Some(count) = self.count(role) {
             *count += 1;
-            self.share = terms.share;
-            self.ttl_millis = terms
-                .life(Duration::ZERO)
-                .as_millis()
-                .try_into()
-                .unwrap_or(u32::MAX);
-        } else if seat.is_waiting() {
+            if !Arc::ptr_eq(&self.terms, terms) {
+                self.terms = terms.clone();
+            }
+        } else if role.is_waiting() {
             let waiters = self.waiters.get_or_insert_default();
             waiters.all.insert(id, terms.share);
-            if seat == Seat::Impatient {
+            if role == QueueRole::Impatient {
                 waiters.impatient.insert(id);
             }
         }
     }
 
-    fn stand(&mut self, id: Id, seat: Seat) {
-        if let Some(count) = self.count(seat) {
+    fn remove(&mut self, id: Id, role: QueueRole) {
+        if let Some(count) = self.count(role) {
             *count -= 1;
         } else if let Some(waiters) = &mut self.waiters {
             waiters.all.remove(&id);

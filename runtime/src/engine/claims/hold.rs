@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::claim::{Core, Next, RETRY, Stage, Step};
+use super::claim::{Common, Next, RETRY, Stage, Step};
 use super::handle::{ClaimStatus, Fence, Loss};
 use super::terms::trusted_until;
 use crate::Error;
 use crate::clock::Time;
-use crate::store::{Answer, Op, PLACE_LIFE, Reply};
+use crate::store::{Answer, Op, Reply};
 
 /// How long a process may pass a key between its own waiters before others get their turn.
 const TURN: Duration = Duration::from_millis(2);
@@ -49,12 +49,12 @@ struct FenceWish {
 }
 
 impl Holding {
-    fn new(deadline: Time, renew_at: Time, sent: Time, core: &Core, step: &Step) -> Self {
+    fn new(deadline: Time, renew_at: Time, sent: Time, common: &Common, step: &Step) -> Self {
         Self {
             deadline,
             renew_at,
             turn_began: step.now,
-            limits: (core.terms.limits_hold() && !core.terms.one_of_many).then(|| {
+            limits: (common.terms.limits_hold() && !common.terms.one_of_many).then(|| {
                 Box::new(Limits {
                     began: Some((sent, step.now)),
                     ..Limits::default()
@@ -68,8 +68,8 @@ impl Holding {
         self.limits.as_deref().copied().unwrap_or_default()
     }
 
-    fn start(self, core: &Core, step: &mut Step) -> Stage {
-        core.tell(
+    fn start(self, common: &Common, step: &mut Step) -> Stage {
+        common.tell(
             ClaimStatus::Held {
                 deadline: self.deadline,
                 fence: Fence::Pending,
@@ -80,39 +80,39 @@ impl Holding {
     }
 
     /// The hold that an acquire sent at `sent` gives, unless it is over already.
-    pub(super) fn granted(sent: Time, core: &Core, step: &mut Step) -> Option<Stage> {
-        let life = core.terms.life(Duration::ZERO).min(core.terms.ttl);
+    pub(super) fn granted(sent: Time, common: &Common, step: &mut Step) -> Option<Stage> {
+        let life = common.terms.life(Duration::ZERO).min(common.terms.ttl);
         let deadline = trusted_until(sent, life);
-        let holding = Self::new(deadline, renewal_after(sent, life), sent, core, step);
-        (step.now < deadline).then(|| holding.start(core, step))
+        let holding = Self::new(deadline, renewal_after(sent, life), sent, common, step);
+        (step.now < deadline).then(|| holding.start(common, step))
     }
 
-    /// The hold on a key that was handed to a waiter which first asked at `asked`.
-    pub(super) fn handed(asked: Time, core: &Core, step: &mut Step) -> Stage {
-        let deadline = trusted_until(asked, PLACE_LIFE);
-        Self::new(deadline, step.now + HANDED_RENEWAL, asked, core, step).start(core, step)
+    /// The hold on a key that was handed to a waiter, whose place lasts `life` from when it `asked`.
+    pub(super) fn handed(asked: Time, life: Duration, common: &Common, step: &mut Step) -> Stage {
+        let deadline = trusted_until(asked, life);
+        Self::new(deadline, step.now + HANDED_RENEWAL, asked, common, step).start(common, step)
     }
 
     /// A nested call lives off the outer lease, and has only its own `max_hold` to keep.
-    pub(super) fn nested(core: &Core, step: &mut Step) -> Stage {
-        Self::new(Time::NEVER, Time::NEVER, step.now, core, step).start(core, step)
+    pub(super) fn nested(common: &Common, step: &mut Step) -> Stage {
+        Self::new(Time::NEVER, Time::NEVER, step.now, common, step).start(common, step)
     }
 
     /// Whether the token may go straight to a local waiter, without the store hearing of it.
-    pub(super) fn can_pass(&self, core: &Core, heir_came: Time, now: Time) -> bool {
+    pub(super) fn can_pass(&self, common: &Common, heir_came: Time, now: Time) -> bool {
         let turn = if heir_came < self.turn_began {
             LONG_TURN
         } else {
             TURN
         };
         now < self.turn_began + turn
-            && !core.in_flight
-            && !core.is_nested()
+            && !common.in_flight
+            && !common.is_nested()
             && self.limits.is_none()
-            && core.handle.loss(now).is_none()
+            && common.handle.loss(now).is_none()
     }
 
-    pub(super) fn passed_to(mut self, heir: &Core, step: &mut Step) -> Stage {
+    pub(super) fn passed_to(mut self, heir: &Common, step: &mut Step) -> Stage {
         self.fence = None;
         self.start(heir, step)
     }
@@ -129,20 +129,24 @@ impl Holding {
         self.hurry();
     }
 
-    pub(super) fn keep_until(&self, core: &Core) -> Time {
+    pub(super) fn keep_until(&self, common: &Common) -> Time {
         let own = self
             .limits()
             .began
-            .filter(|_| !core.terms.min_hold.is_zero());
-        own.map_or(Time::ZERO, |(_, latest)| latest + core.terms.min_hold)
+            .filter(|_| !common.terms.min_hold.is_zero());
+        own.map_or(Time::ZERO, |(_, latest)| latest + common.terms.min_hold)
             .max(self.limits().keep_until)
     }
 
     /// When the key must be gone, if there is a `max_hold`.
-    fn limit(&self, core: &Core) -> Time {
-        self.limits()
-            .began
-            .map_or(Time::NEVER, |(earliest, _)| earliest + core.terms.max_hold)
+    fn limit(&self, common: &Common) -> Time {
+        self.limits().began.map_or(Time::NEVER, |(earliest, _)| {
+            earliest + common.terms.max_hold
+        })
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.deadline
     }
 
     pub(super) fn hurry(&mut self) {
@@ -150,8 +154,8 @@ impl Holding {
     }
 
     /// Draws a fence, or with a `floor` raises the key's fence to that.
-    pub(super) fn want_fence(&mut self, floor: u64, core: &Core, step: &Step) {
-        let needed = core.handle.update(|status| match status {
+    pub(super) fn want_fence(&mut self, floor: u64, common: &Common, step: &Step) {
+        let needed = common.handle.update(|status| match status {
             ClaimStatus::Held {
                 fence: Fence::Drawn(drawn),
                 ..
@@ -173,20 +177,20 @@ impl Holding {
         }
     }
 
-    fn answer_fence(&mut self, answer: Fence, core: &Core, step: &mut Step) {
+    fn answer_fence(&mut self, answer: Fence, common: &Common, step: &mut Step) {
         self.fence = None;
         let change = |status: &mut ClaimStatus| {
             if let ClaimStatus::Held { fence, .. } = status {
                 *fence = answer;
             }
         };
-        core.handle.announce(change, &mut step.effects.sleepers);
+        common.handle.announce(change, &mut step.effects.sleepers);
     }
 
     /// Why the hold is over, if it is.
-    pub(super) fn loss(&self, core: &Core, now: Time) -> Option<Loss> {
-        let loss = core.handle.loss(now)?;
-        Some(if self.reaches_limit(core) {
+    pub(super) fn loss(&self, common: &Common, now: Time) -> Option<Loss> {
+        let loss = common.handle.loss(now)?;
+        Some(if self.reaches_limit(common) {
             Loss::MaxHold
         } else {
             loss
@@ -194,32 +198,32 @@ impl Holding {
     }
 
     /// Whether the lease already runs to `max_hold`, less the margin, so that no renewal is left.
-    fn reaches_limit(&self, core: &Core) -> bool {
-        self.deadline >= self.last_deadline(core)
+    fn reaches_limit(&self, common: &Common) -> bool {
+        self.deadline >= self.last_deadline(common)
     }
 
-    fn last_deadline(&self, core: &Core) -> Time {
-        match self.limit(core) {
+    fn last_deadline(&self, common: &Common) -> Time {
+        match self.limit(common) {
             Time::NEVER => Time::NEVER,
             limit => {
-                let life = core.terms.ttl.min(core.terms.max_hold);
+                let life = common.terms.ttl.min(common.terms.max_hold);
                 trusted_until(Time::ZERO + (limit - (Time::ZERO + life)), life)
             }
         }
     }
 
-    pub(super) fn lose(&self, loss: Loss, core: &Core, step: &mut Step) -> Stage {
-        core.tell(ClaimStatus::Lost(loss), step);
-        step.effects.lost.push((core.handle.key.clone(), loss));
+    pub(super) fn lose(&self, loss: Loss, common: &Common, step: &mut Step) -> Stage {
+        common.tell(ClaimStatus::Lost(loss), step);
+        step.effects.lost.push((common.handle.key.clone(), loss));
         Stage::Lost {
             loss,
-            keep_until: self.keep_until(core),
+            keep_until: self.keep_until(common),
         }
     }
 
     /// Sets the deadline, here and for the caller, unless the caller has seen the old one pass.
-    fn set_deadline(&mut self, new: Time, core: &Core, now: Time) {
-        core.handle.update(|status| {
+    fn set_deadline(&mut self, new: Time, common: &Common, now: Time) {
+        common.handle.update(|status| {
             status.loss(now);
             if let ClaimStatus::Held { deadline, .. } = status {
                 *deadline = new;
@@ -228,54 +232,63 @@ impl Holding {
         });
     }
 
-    pub(super) fn advance(&mut self, core: &mut Core, step: &mut Step) -> Next {
+    pub(super) fn advance(&mut self, common: &mut Common, step: &mut Step) -> Next {
         let now = step.now;
-        if core.terms.limits_hold() && self.deadline > self.last_deadline(core) {
-            self.set_deadline(self.last_deadline(core), core, now);
+        if common.terms.limits_hold() && self.deadline > self.last_deadline(common) {
+            self.set_deadline(self.last_deadline(common), common, now);
         }
-        if let Some(loss) = self.loss(core, now) {
-            return Next::Become(self.lose(loss, core, step));
+        if let Some(loss) = self.loss(common, now) {
+            return Next::Become(self.lose(loss, common, step));
         }
         if let Some(wish) = self.fence.as_mut().filter(|wish| now >= wish.give_up) {
             let error = wish.last_error.take().unwrap_or_else(Error::no_answer);
-            self.answer_fence(Fence::Failed(error), core, step);
+            self.answer_fence(Fence::Failed(error), common, step);
         }
-        if now >= self.renew_at && !core.in_flight && !core.is_nested() {
-            self.renew(core, step);
+        if now >= self.renew_at && !common.in_flight && !common.is_nested() {
+            self.renew(common, step);
         }
-        let idle = !core.in_flight && !core.is_nested();
+        let idle = !common.in_flight && !common.is_nested();
         let renewal = if idle { self.renew_at } else { Time::NEVER };
         let fence = self.fence.as_ref().map_or(Time::NEVER, |wish| wish.give_up);
         Next::SleepUntil(self.deadline.min(renewal).min(fence))
     }
 
-    fn renew(&mut self, core: &mut Core, step: &mut Step) {
+    fn renew(&mut self, common: &mut Common, step: &mut Step) {
         let held = self
             .limits()
             .began
             .map_or(Duration::ZERO, |(earliest, _)| step.now - earliest);
-        let life = core.terms.life(held).max(self.keep_until(core) - step.now);
-        let life = life.min(self.limit(core) - step.now);
-        if core.terms.limits_hold() {
-            self.limits.get_or_insert_default().shortfall = core.terms.ttl.saturating_sub(life);
+        let life = common
+            .terms
+            .life(held)
+            .max(self.keep_until(common) - step.now);
+        let life = life.min(self.limit(common) - step.now);
+        if common.terms.limits_hold() {
+            self.limits.get_or_insert_default().shortfall = common.terms.ttl.saturating_sub(life);
         }
         self.renew_at = Time::NEVER;
         let fence = self.fence.as_ref().map(|wish| wish.floor);
-        core.send(Op::Renew { life, fence }, step);
+        common.send(Op::Renew { life, fence }, step);
     }
 
-    pub(super) fn hear(&mut self, core: &mut Core, reply: Reply, step: &mut Step) -> Option<Stage> {
+    pub(super) fn hear(
+        &mut self,
+        common: &mut Common,
+        reply: Reply,
+        step: &mut Step,
+    ) -> Option<Stage> {
         let now = step.now;
-        let cycle = core.terms.ttl.min(core.terms.max_hold);
+        let cycle = common.terms.ttl.min(common.terms.max_hold);
         let mut next = match reply.answer {
             Answer::NotOurs => {
-                let loss = self.loss(core, now).unwrap_or(Loss::Taken);
-                return Some(self.lose(loss, core, step));
+                let loss = self.loss(common, now).unwrap_or(Loss::Taken);
+                return Some(self.lose(loss, common, step));
             }
             Answer::Done | Answer::Fenced(_) => {
                 // No more than `ttl` is relied on: an older request that arrives late may set that.
-                let deadline = trusted_until(reply.sent, core.terms.ttl - self.limits().shortfall);
-                self.set_deadline(deadline.min(self.last_deadline(core)), core, now);
+                let deadline =
+                    trusted_until(reply.sent, common.terms.ttl - self.limits().shortfall);
+                self.set_deadline(deadline.min(self.last_deadline(common)), common, now);
                 renewal_after(reply.sent, cycle)
             }
             // No answer is not loss. Long leases retry slowly, so that an outage stays cheap.
@@ -285,10 +298,10 @@ impl Holding {
             (_, None) => {}
             (Answer::Fenced(drawn), Some(wish)) if drawn >= wish.floor => {
                 let fence = if wish.floor == 0 { drawn } else { wish.floor };
-                self.answer_fence(Fence::Drawn(fence), core, step);
+                self.answer_fence(Fence::Drawn(fence), common, step);
             }
             (Answer::Failed(failure), Some(_)) if !failure.transient => {
-                self.answer_fence(Fence::Failed(failure.error), core, step);
+                self.answer_fence(Fence::Failed(failure.error), common, step);
             }
             (answer, Some(wish)) => {
                 if let Answer::Failed(failure) = answer {
