@@ -36,7 +36,9 @@ fn calls_past_the_limit_are_refused_without_waiting_for_their_time_limit() {
 
     calls.clear();
     proxy.restore();
-    block_on(in_time(locks.lock("later").wait(LONG).run(|_| async {}))).unwrap();
+    fnlock_tests::eventually("the backlog has room again", || {
+        locks.lock("later").run_blocking(|_| ()).is_ok()
+    });
 }
 
 #[test]

@@ -11,13 +11,16 @@ use fnlock_tests::{
 
 use crate::client;
 
-/// Panics when it is woken on fnlock's thread, and remembers that it has.
+/// Panics when it is called on one of fnlock's threads, and remembers that it has.
 #[derive(Default)]
 struct Tripwire(AtomicBool);
 
 impl Tripwire {
     fn touch(&self) {
-        if std::thread::current().name() == Some("fnlock") {
+        if std::thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("fnlock"))
+        {
             self.0.store(true, Ordering::SeqCst);
             panic!("this panic is part of the test");
         }

@@ -17,7 +17,8 @@ fn channel_in_queue(server: &Server) -> String {
     fnlock_tests::wait_for("the queue names the waiter's channel", || {
         let channel = channels(server).pop()?;
         let names_it = |key: &String| {
-            String::from_utf8_lossy(&server.query::<Vec<u8>>(&["GET", key])).contains(&channel)
+            let fields: Vec<Vec<u8>> = server.try_query(&["HVALS", key]).unwrap_or_default();
+            String::from_utf8_lossy(&fields.concat()).contains(&channel)
         };
         server.keys().iter().any(names_it).then_some(channel)
     })

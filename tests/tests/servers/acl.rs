@@ -70,7 +70,7 @@ async fn the_smallest_acl_allows_every_feature_and_no_command_to_spare() {
     use_everything(&cluster.url(), |key| cluster.primary_of(key)).await;
 
     let denied: BTreeSet<_> = cluster.nodes().iter().flat_map(denials).collect();
-    assert_eq!(Vec::from_iter(denied), ["info", "subscribe"]);
+    assert_eq!(Vec::from_iter(denied), ["subscribe"]);
     let statistics = |node: &Server| node.query::<String>(&["INFO", "commandstats"]);
     let used: String = cluster.nodes().iter().map(statistics).collect();
     for command in smallest.iter().filter_map(|word| word.strip_prefix('+')) {

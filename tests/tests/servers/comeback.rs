@@ -35,17 +35,19 @@ async fn a_primary_restarted_from_its_snapshot_still_needs_its_replica() {
 }
 
 #[tokio::test]
-async fn under_sentinel_a_new_client_is_granted_nothing_by_a_primary_that_lost_its_replicas() {
+async fn a_primary_that_lost_its_replicas_grants_only_while_most_sentinels_vouch_for_it() {
     let sentinel = Sentinel::steady();
     let (primary, replicas) = (sentinel.primary(), sentinel.replicas());
     replicas.iter().for_each(|replica| replica.stop());
     eventually("the primary is alone", || {
         primary.count("connected_slaves") == 0
     });
+    let majority = &sentinel.sentinels()[1..];
+    majority.iter().for_each(Server::pause);
     let locks = client(sentinel.url());
     assert_kind(&refusal(&locks, "order").await, ErrorKind::Unavailable);
 
-    replicas[0].restart();
+    majority.iter().for_each(Server::resume);
     cycle(&locks, "order").await;
 }
 

@@ -34,9 +34,13 @@ async fn a_lock_that_has_not_moved_yet_excludes_renews_fences_and_releases() {
 
 /// Puts a queue back with its one place good for a second, so that a slow test cannot outlast it.
 const RESTORE_PLACE: &str = "
-    local queue, time = cmsgpack.unpack(ARGV[1]), redis.call('TIME')
-    queue[5][4] = (time[1] + 1) * 1000 + math.floor(time[2] / 1000)
-    redis.call('SET', KEYS[1], cmsgpack.pack(queue), 'PX', 1000)";
+    local time = redis.call('TIME')
+    for i = 1, #ARGV, 2 do
+        local value = { cmsgpack.unpack(ARGV[i + 1]) }
+        if ARGV[i] ~= 'state' then value[3] = (time[1] + 1) * 1000 + math.floor(time[2] / 1000) end
+        redis.call('HSET', KEYS[1], ARGV[i], cmsgpack.pack(unpack(value)))
+    end
+    redis.call('PEXPIRE', KEYS[1], 1000)";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_queued_reader_granted_during_a_migration_keeps_its_full_ttl_afterwards() {
@@ -48,9 +52,9 @@ async fn a_queued_reader_granted_during_a_migration_keeps_its_full_ttl_afterward
     let reader = tokio::spawn(reader.into_future());
     until_waiters(&them, "doc", 1).await;
     let (queue, place) = wait_for("the queue is read", || {
-        let queue = from.keys().into_iter().find(|key| key.contains(":q:"))?;
-        let place = from.query::<Option<Vec<u8>>>(&["GET", &queue])?;
-        Some((queue, place))
+        let queue = from.keys().into_iter().find(|key| key.contains(":w:"))?;
+        let place = from.query::<Vec<Vec<u8>>>(&["HGETALL", &queue]);
+        (!place.is_empty()).then_some((queue, place))
     });
 
     // With the lock and its queue on different nodes, the grant cannot take the reader off the queue.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fnlock_tests::{NO_GRACE, Sentinel, Server, eventually};
 
-use crate::support::{LONG, client, cycle, heir, take};
+use crate::support::{LONG, assert_kind, client, cycle, heir, refusal, take};
 
 /// Has `leader` promote `heir`, and checks that a lock taken just afterwards has one holder.
 async fn assert_failover_loses_nothing(
@@ -37,9 +37,11 @@ async fn a_planned_failover_to_a_replica_that_has_just_stalled_loses_no_grant() 
     cycle(&locks, "first").await;
 
     heir.pause();
-    let _during = take(&locks, "during").await;
+    assert_kind(
+        &refusal(&locks, "during").await,
+        fnlock::ErrorKind::Unavailable,
+    );
     heir.resume();
-    eventually("the replica has caught up", || heir.get("during").is_some());
 
     assert_failover_loses_nothing(&sentinel, leader, heir, &locks).await;
 }

@@ -30,7 +30,7 @@ async fn a_server_with_too_many_clients_is_unavailable_and_not_a_wrong_password(
 
 #[tokio::test]
 async fn a_renewal_that_may_not_read_the_key_leaves_the_lease_to_run_to_its_deadline() {
-    let user = "user app on >secret ~* &* +@all -get";
+    let user = "user app on >secret ~* &* +@all -getrange";
     let server = Server::builder().config(user).start();
     let (locks, ttl) = (client_as_app(&server), 2 * SHORT);
     let before_grant = Instant::now();

@@ -14,6 +14,14 @@ use crate::support::{assert_kind, await_renewal, client, cycle, refusal, take};
 fn primary_and_replica() -> (Server, Server) {
     let primary = Server::start();
     let replica = primary.add_replica();
+    // Until it has confirmed a write, it does not count.
+    primary.run(&["SET", "first", "write"]);
+    fnlock_tests::eventually("the replica confirms", || {
+        primary
+            .info("slave0")
+            .is_some_and(|it| !it.contains("offset=0,"))
+    });
+    primary.run(&["DEL", "first"]);
     (primary, replica)
 }
 
@@ -97,7 +105,7 @@ async fn a_slow_replica_does_not_starve_renewals() {
     for task in 0..500 {
         let locks = locks.clone();
         crowd.spawn(async move {
-            for n in 0.. {
+            for n in 0..u32::MAX {
                 let _ = locks.lock(format!("{task}:{n}")).run(|_| async {}).await;
             }
         });

@@ -45,7 +45,7 @@ fn without_info_wait_or_pub_sub_locks_work_and_one_warning_names_what_is_missing
             fnlock_tests::eventually("it connects", || server.count("connected_slaves") == 1);
             replica
         });
-        let url = server.url().replace("://", "://app:pw@");
+        let url = server.url().replace("://", "://app:pw@") + "&allow_eviction=true";
         let mut warnings = role.spawn(&[&url, &server.bare_url()]).finish();
         warnings.retain(|line| !line.contains("connect"));
         assert_eq!(warnings.len(), clients, "{settings}: {warnings:#?}");

@@ -23,6 +23,10 @@ pub(super) struct Opinion {
 pub(super) struct Replica {
     pub(super) address: Address,
     pub(super) is_up: bool,
+    /// It is down for good, and not just between two connections.
+    pub(super) is_given_up: bool,
+    /// It says that it is a primary itself.
+    pub(super) is_rival: bool,
     /// The lowest is promoted first. `None` if it would not be, or does not follow this primary.
     pub(super) priority: Option<u32>,
 }
@@ -38,6 +42,9 @@ pub(super) struct Backing {
     pub(super) known: u32,
     /// Those that some voter can reach.
     pub(super) reachable: u32,
+    /// Those that some voter has not given up.
+    pub(super) possible: u32,
+    pub(super) has_rival: bool,
     /// Those that would be promoted first.
     pub(super) heirs: Vec<Address>,
 }
@@ -115,6 +122,8 @@ impl Backing {
             heard_at: heard.get(voters / 2).copied().unwrap_or_default(),
             known: most(|_| true),
             reachable: most(|replica| replica.is_up),
+            possible: most(|replica| !replica.is_given_up),
+            has_rival: most(|replica| replica.is_rival) > 0,
             heirs,
         }
     }

@@ -225,6 +225,8 @@ impl Gossip {
         let replica = |(id, address)| Replica {
             address,
             is_up: self.of(id).0,
+            is_given_up: !self.of(id).0,
+            is_rival: false,
             priority: Some(1),
         };
         Opinion {

@@ -296,9 +296,13 @@ impl Replicas {
         if !self.has_heir(confirmed, backing) {
             return fails("would promote it; grants resume when it is back, or they give it up");
         }
-        // They may be on its side of a partition, or one that is out of reach may be promoting it.
-        let has_spread = backing.is_unanimous || confirmed.at >= since + FAILOVER_SPREADS;
-        if backing.reachable > confirmed.count && (backing.heard_at < since || !has_spread) {
+        // They may be on the replica's side of a partition.
+        let is_unheard = backing.reachable > confirmed.count && backing.heard_at < since;
+        // One of them that is out of reach may be promoting it, or have done so.
+        let may_be_promoting = backing.possible > confirmed.count
+            && !backing.is_unanimous
+            && confirmed.at < since + FAILOVER_SPREADS;
+        if is_unheard || may_be_promoting || (backing.has_rival && self.is_short()) {
             return fails(&format!(
                 "have yet to show that {primary} is still the primary"
             ));

@@ -200,13 +200,18 @@ fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
     Some(Replica {
         address: address(entry)?,
         is_up: is_up(entry),
+        is_given_up: has_flag(entry, "s_down"),
+        is_rival: is_up(entry) && says("role-reported", "master"),
         priority: priority.filter(|&priority| follows && priority > 0),
     })
 }
 
 fn is_up(entry: &Fields) -> bool {
-    let is_down = |flags: &String| flags.contains("s_down") || flags.contains("disconnected");
-    !entry.get("flags").is_some_and(is_down)
+    !has_flag(entry, "s_down") && !has_flag(entry, "disconnected")
+}
+
+fn has_flag(entry: &Fields, flag: &str) -> bool {
+    entry.get("flags").is_some_and(|flags| flags.contains(flag))
 }
 
 fn address(entry: &Fields) -> Option<Address> {

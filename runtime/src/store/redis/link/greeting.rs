@@ -64,10 +64,11 @@ impl Link {
             }
             Stage::AskingInfo { .. } => {
                 facts.hang_ups = 0;
-                self.learn(replies.first(), primary, cx)?;
+                let learned = self.learn(replies.first(), primary, cx);
                 if primary.facts.mode == Mode::Cluster && cx.authority == Authority::Endpoint {
                     return found_cluster(cx);
                 }
+                learned?;
                 self.probe(true, primary, cx);
             }
             Stage::Probing { keys, asks_scripts } => {
