@@ -1,9 +1,10 @@
-//! An axum service with a locked route and an `Idempotency-Key` route.
+//! An axum service whose payments are safe to retry, through hang-ups and deploys.
 //!
 //! ```text
 //! cargo run -p fnlock-examples --example http_service --features axum -- 127.0.0.1:3000
-//! curl -i -X POST localhost:3000/orders/7/ship
-//! curl -i localhost:3000/accounts/1/payments -H 'Idempotency-Key: a1' --json '{"cents": 500}'
+//! curl -i localhost:3000/payments -H 'Authorization: Bearer ada' -H 'Idempotency-Key: a1' \
+//!     --json '{"invoice": 7, "cents": 500}'
+//! curl -i -X POST localhost:3000/orders/7/ship -H 'Authorization: Bearer ada'
 //! ```
 //!
 //! With `REDIS_URL` set, copies on other ports act as one service.
@@ -11,13 +12,18 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::{Path, Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::map_request;
 use axum::response::IntoResponse;
 use axum::routing::post;
-use axum::{Json, Router};
-use fnlock::{Locks, distributed_lock, idempotent};
+use axum::{Extension, Json, Router};
+use fnlock::web::IdempotencyLayer;
+use fnlock::{Locks, distributed_lock};
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
 
 /// What the handlers share.
 #[derive(Clone)]
@@ -27,77 +33,97 @@ pub struct App {
     pub call_provider: fn(String) -> Pin<Box<dyn Future<Output = ()> + Send>>,
 }
 
-pub fn router(app: App) -> Router {
+fn router(app: App) -> Router {
+    let idempotency = IdempotencyLayer::new(app.locks.clone(), |request: &Parts| {
+        let account = request.extensions.get::<Account>();
+        account.expect("`authenticate` runs first").0.clone()
+    });
     Router::new()
+        .route("/payments", post(pay).layer(idempotency.require_key()))
         .route("/orders/{id}/ship", post(ship))
-        .route("/accounts/{account}/payments", post(pay))
+        .layer(map_request(authenticate))
         .with_state(app)
 }
 
-/// A second request for an order that is being shipped gets 409 and `Retry-After`.
+#[derive(Clone)]
+struct Account(String);
+
+/// Takes the token for the account's name. A real service verifies it.
+async fn authenticate(mut request: Request) -> Result<Request, StatusCode> {
+    let header = request
+        .headers()
+        .get(AUTHORIZATION)
+        .map(HeaderValue::to_str);
+    let token = header.and_then(|header| header.ok()?.strip_prefix("Bearer "));
+    let account = Account(token.ok_or(StatusCode::UNAUTHORIZED)?.to_owned());
+    request.extensions_mut().insert(account);
+    Ok(request)
+}
+
+#[derive(Deserialize)]
+struct Payment {
+    invoice: u64,
+    cents: u64,
+}
+
+#[derive(Serialize)]
+struct Receipt {
+    id: String,
+    cents: u64,
+}
+
+/// An ordinary handler. The layer runs it once for each key, and replays its response.
+async fn pay(
+    State(app): State<App>,
+    Extension(Account(account)): Extension<Account>,
+    Json(Payment { invoice, cents }): Json<Payment>,
+) -> impl IntoResponse {
+    (app.call_provider)(format!(
+        "charging {account} {cents} cents for invoice {invoice}"
+    ))
+    .await;
+    let id = uuid::Uuid::new_v4().to_string();
+    (StatusCode::CREATED, Json(Receipt { id, cents }))
+}
+
+/// A second request for an order that is being shipped gets 409, even if the first has hung up.
 #[distributed_lock(key = "order:<id>", locks = app.locks)]
 async fn ship(State(app): State<App>, Path(id): Path<u64>) -> impl IntoResponse {
     (app.call_provider)(format!("shipping order {id}")).await;
     format!("Order {id} is on its way.\n")
 }
 
-#[derive(Serialize, Deserialize)]
-struct Payment {
-    cents: u64,
+/// Serves until it is told to stop, and then finishes what it has begun.
+pub async fn serve(app: App, address: &str) -> std::io::Result<()> {
+    let (locks, stop) = (app.locks.clone(), stop_signal()?);
+    let listener = TcpListener::bind(address).await?;
+    println!("Listening on http://{}", listener.local_addr()?);
+    // axum waits for the clients that are still connected, and fnlock for the work of the others.
+    axum::serve(listener, router(app))
+        .with_graceful_shutdown(stop)
+        .await?;
+    locks.shutdown().await;
+    Ok(())
 }
 
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    id: String,
-    cents: u64,
-    /// True only in a duplicate's copy. It goes into a header, so both get the same body.
-    #[serde(skip)]
-    replayed: bool,
-}
+/// SIGTERM, which a deploy sends, or Ctrl-C.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
 
-async fn pay(
-    State(app): State<App>,
-    Path(account): Path<u64>,
-    headers: HeaderMap,
-    Json(payment): Json<Payment>,
-) -> axum::response::Result<impl IntoResponse> {
-    let key = headers
-        .get("Idempotency-Key")
-        .and_then(|key| key.to_str().ok());
-    let key = key.ok_or((StatusCode::BAD_REQUEST, "Send an Idempotency-Key header."))?;
-
-    // axum drops a handler when its client disconnects. A spawned task runs to its end, so the
-    // client's retry finds the receipt.
-    let charging = tokio::spawn(charge(app, account, key.to_owned(), payment));
-    let receipt = charging
-        .await
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)??;
-
-    let replayed = [("Idempotent-Replayed", receipt.replayed.to_string())];
-    Ok((StatusCode::CREATED, replayed, Json(receipt)))
-}
-
-/// The account is part of the key, so that one client cannot read another's receipt.
-#[idempotent(
-    key = "payment:<account>:<key>",
-    name = "charge",
-    fingerprint = payment,
-    on_replay = |receipt| Receipt { replayed: true, ..receipt },
-    locks = app.locks,
-)]
-async fn charge(
-    app: App,
-    account: u64,
-    key: String,
-    payment: Payment,
-) -> Result<Receipt, fnlock::Error> {
-    let cents = payment.cents;
-    (app.call_provider)(format!("charging account {account} {cents} cents")).await;
-    Ok(Receipt {
-        id: uuid::Uuid::new_v4().to_string(),
-        cents,
-        replayed: false,
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
     })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { _ = tokio::signal::ctrl_c().await })
 }
 
 #[tokio::main]
@@ -110,10 +136,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             Box::pin(tokio::time::sleep(Duration::from_secs(2)))
         },
     };
-
     let address = std::env::args().nth(1);
-    let listener =
-        tokio::net::TcpListener::bind(address.as_deref().unwrap_or("127.0.0.1:3000")).await?;
-    println!("Listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, router(app)).await?)
+    Ok(serve(app, address.as_deref().unwrap_or("127.0.0.1:3000")).await?)
 }

@@ -249,6 +249,7 @@ impl Builder {
             engine: Engine::start(store, dialer, &limits),
             prefix: self.prefix,
             max_result_size: self.max_result_size,
+            requests: Arc::default(),
         }))
     }
 }

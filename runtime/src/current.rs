@@ -71,11 +71,7 @@ impl Locks {
     ///
     /// `Config` if there is none of these, or the URL is bad.
     pub fn current() -> Result<Self, Error> {
-        let scoped = SCOPED
-            .try_with(|scoped| scoped.borrow().clone())
-            .ok()
-            .flatten();
-        match scoped.or_else(|| INSTALLED.get().or(FROM_ENVIRONMENT.get()).cloned()) {
+        match scoped().or_else(|| INSTALLED.get().or(FROM_ENVIRONMENT.get()).cloned()) {
             Some(locks) => Ok(locks),
             None => {
                 let locks = from_environment()?;
@@ -83,6 +79,11 @@ impl Locks {
             }
         }
     }
+}
+
+/// The `Locks` of the scope that this thread is in.
+pub(crate) fn scoped() -> Option<Locks> {
+    SCOPED.try_with(|scoped| scoped.borrow().clone()).ok()?
 }
 
 fn from_environment() -> Result<Locks, Error> {

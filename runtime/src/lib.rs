@@ -21,7 +21,7 @@
 //! | `sentinel` | yes | `redis-sentinel://` URLs |
 //! | `cluster` | yes | `redis-cluster://` URLs, and plain URLs of cluster nodes |
 //! | `tls` | no | `rediss://` URLs, with rustls |
-//! | `axum`, `actix-web` | no | [`Error`] as an HTTP response |
+//! | `axum`, `actix-web` | no | [`Error`] as an HTTP response, and the layers in `fnlock::web` |
 //! | `metrics` | no | wait time, hold time, outcomes and locks held, through the `metrics` crate |
 
 #![warn(missing_docs)]
@@ -37,6 +37,7 @@ mod builder;
 mod check;
 mod clock;
 mod current;
+mod detach;
 mod duration;
 mod engine;
 mod error;
@@ -47,6 +48,7 @@ mod lock;
 mod locks;
 mod observe;
 mod operator;
+mod shutdown;
 mod simulator;
 mod status;
 mod store;
@@ -56,7 +58,7 @@ mod target;
 mod tls;
 mod url;
 #[cfg(any(feature = "axum", feature = "actix-web"))]
-mod web;
+pub mod web;
 
 #[doc = include_str!("attribute/distributed_lock.md")]
 pub use fnlock_macros::distributed_lock;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::key::{self, Key};
-use crate::{Builder, Error, IdempotentRequest, LockRequest, observe};
+use crate::shutdown::Requests;
+use crate::{Builder, Error, IdempotentRequest, LockRequest};
 
 /// A client of one Redis deployment, or of a store in memory. Cheap to clone.
 ///
@@ -19,6 +20,7 @@ pub(crate) struct Inner {
     pub(crate) prefix: String,
     pub(crate) max_result_size: usize,
     pub(crate) is_memory: bool,
+    pub(crate) requests: Arc<Requests>,
 }
 
 impl Locks {
@@ -58,22 +60,6 @@ impl Locks {
     /// Describes work that must take effect once for `key`, however often it is asked for.
     pub fn idempotent(&self, key: impl AsRef<str>) -> IdempotentRequest {
         IdempotentRequest::new(self.lock(key))
-    }
-
-    /// Waits for the releases and records that are still pending, for at most the
-    /// [`timeout`](Builder::timeout). Call it before the process exits.
-    ///
-    /// Locks that are still held stay held, and this `Locks` stays usable.
-    pub async fn shutdown(&self) {
-        self.engine()
-            .idle(std::time::Duration::from_millis(2500))
-            .await;
-        observe::unflushed();
-    }
-
-    /// [`shutdown`](Self::shutdown) for plain code.
-    pub fn shutdown_blocking(&self) {
-        crate::engine::block_on(self.shutdown());
     }
 
     pub(crate) fn engine(&self) -> &Engine {

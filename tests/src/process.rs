@@ -84,6 +84,10 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
+    pub(crate) fn terminate(&self) {
+        self.signal(Signal::TERM);
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.paused
     }

@@ -153,6 +153,11 @@ impl Worker {
         self.process.resume();
     }
 
+    /// Asks the worker to stop, with SIGTERM.
+    pub fn terminate(&self) {
+        self.process.terminate();
+    }
+
     /// Kills the worker with SIGKILL, and returns its unread lines.
     pub fn kill(&mut self) -> Vec<String> {
         self.process.kill();

@@ -53,7 +53,11 @@ pub(crate) fn responded(status: u16, error: &Error) {
 }
 
 pub(crate) fn unflushed() {
-    warn!(target: TARGET, "releases or records were still pending at the end of the shutdown's time limit");
+    warn!(target: TARGET, "bodies, guards, releases or records were still pending at the end of the shutdown's time limit");
+}
+
+pub(crate) fn cut_short() {
+    warn!(target: TARGET, "a detached call was cancelled half-way, since it has no runtime to go on in; await `Locks::shutdown` before the runtime stops");
 }
 
 pub(crate) fn unknown_option(name: Option<&str>) {

@@ -1,10 +1,17 @@
-//! Decides what an HTTP client is told about an [`Error`]: never a key or a server's details.
+//! Layers for axum and actix-web: [`IdempotencyLayer`] and [`DetachLayer`].
+//!
+//! With either feature an [`Error`] is also a response, which never shows a key or a server's
+//! details.
 
 #[cfg(feature = "actix-web")]
 mod actix;
 #[cfg(feature = "axum")]
 mod axum;
+mod detach;
+mod idempotency;
 
+pub use self::detach::{DetachLayer, DetachService};
+pub use self::idempotency::{IdempotencyLayer, IdempotencyService, is_final};
 use crate::{Error, ErrorKind, observe};
 
 /// The client's view of an error. The frameworks disagree on their `http` types, hence the numbers.
@@ -27,12 +34,8 @@ impl Reply {
             ErrorKind::Unavailable => (503, "The service is unavailable. Try again shortly."),
             _ => (500, "The request could not be completed."),
         };
-        // Rounded up and never zero, so that a client that obeys it does not spin.
-        let retry_after_seconds = (error.kind() == ErrorKind::Busy).then(|| {
-            let time = error.retry_after().unwrap_or_default();
-            let part = u64::from(time.subsec_nanos() > 0);
-            time.as_secs().saturating_add(part).max(1)
-        });
+        // Not the time left on the lease: a holder is nearly always done long before that.
+        let retry_after_seconds = (error.kind() == ErrorKind::Busy).then_some(1);
         Self {
             status,
             text,

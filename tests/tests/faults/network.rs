@@ -238,7 +238,7 @@ async fn shutdown_ends_although_the_server_is_silent() {
     server.pause();
     drop(guard);
     let started = Instant::now();
-    in_time(locks.shutdown()).await;
+    in_time(locks.shutdown_within(Duration::from_secs(1))).await;
     assert!(started.elapsed() < STALL);
 }
 

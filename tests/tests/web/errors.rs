@@ -78,18 +78,10 @@ pub async fn check_every_kind(respond: impl AsyncFn(Error) -> Seen) {
     ] {
         let error = error.unwrap_or_else(|| panic!("no {kind:?} error"));
         assert_eq!(error.kind(), kind);
-        let advice = error.retry_after();
         let seen = respond(error).await;
         assert_eq!(seen.status, status, "{kind:?}");
         assert!(!seen.text.contains(SECRET), "{seen:?}");
-        assert_eq!(
-            seen.retry_after.is_some(),
-            kind == ErrorKind::Busy,
-            "{seen:?}"
-        );
-        if let Some(seconds) = seen.retry_after {
-            let seconds = Duration::from_secs(seconds.parse().unwrap());
-            assert!(!seconds.is_zero() && Some(seconds) >= advice);
-        }
+        let retry_after = (kind == ErrorKind::Busy).then_some("1");
+        assert_eq!(seen.retry_after.as_deref(), retry_after, "{seen:?}");
     }
 }
