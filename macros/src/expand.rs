@@ -23,6 +23,7 @@ macro_rules! code {
         quote_spanned!(Span::mixed_site()=> $($tokens)*)
     };
 }
+pub(crate) use code;
 
 // Before:
 //     #[distributed_lock(key = "order:<id>", ttl = "20s")]
@@ -67,11 +68,8 @@ pub fn guarded(plan: &Plan, function: &Function) -> TokenStream {
                 false => code!(#private::Replay::off()),
             };
             let outcome = wait(code!(__call.finish(__value, #replay, __final_errors)));
-            (
-                code!(start_record),
-                Some(record_closures(plan, record, function)),
-                code!(#private::settle(#outcome, __on_replay)),
-            )
+            let closures = Some(record_closures(plan, record, function));
+            (code!(start_record), closures, outcome)
         }
     };
     let start = wait(code!(#private::#start(__request, #is_async)));
@@ -94,20 +92,39 @@ pub fn guarded(plan: &Plan, function: &Function) -> TokenStream {
         false => code!(return #answer;),
     };
 
+    let run_with = |run: TokenStream| {
+        code! {
+            let __value = match __call.#running() {
+                #private::Some(__running) => {
+                    #lease
+                    let __running = #private::maybe(__running);
+                    #run
+                }
+                #private::None => #private::None,
+            };
+        }
+    };
+    let call = match plan.detach {
+        None => {
+            let run = run_with(run);
+            code!(let mut __call = #start; #run let __outcome = #outcome;)
+        }
+        Some(_) => detachable(plan, function, &start, &run_with, &outcome),
+    };
+    let mode = plan.detach.map(|detach| {
+        let mode = detach.mode(&private, function, &body_closure(plan, function));
+        code!(let mut __mode = #mode;)
+    });
+    let settle = (plan.record.as_ref())
+        .map(|_| code!(let __outcome = #private::settle(__outcome, __on_replay);));
+
     let statements = code! {
+        #mode
         let __request = #request;
         #or_else
         #closures
-        let mut __call = #start;
-        let __value = match __call.#running() {
-            #private::Some(__running) => {
-                #lease
-                let __running = #private::maybe(__running);
-                #run
-            }
-            #private::None => #private::None,
-        };
-        let __outcome = #outcome;
+        #call
+        #settle
         #answer
     };
     with_statements(function, signature, &statements)
@@ -119,7 +136,12 @@ fn record_closures(plan: &Plan, record: &Record, function: &Function) -> TokenSt
         Some(on_replay) => quote!(#on_replay),
         None => code!(#private::identity),
     };
-    let final_errors = match &record.record_err {
+    let mut record_err = record.record_err.clone();
+    // It goes along with a detached call, so it must not borrow from the function.
+    if let (Some(Expr::Closure(closure)), Some(_)) = (&mut record_err, plan.detach) {
+        closure.capture.get_or_insert_default();
+    }
+    let final_errors = match &record_err {
         Some(is_final) => code!(at is_final.span()=> #private::record_err::<#output, _>(#is_final)),
         None => code!(#private::FinalErrors::none()),
     };
@@ -188,6 +210,9 @@ fn request(plan: &Plan, function: &Function) -> TokenStream {
         }
         None => code!(#private::None),
     };
+    if plan.detach.is_some() {
+        bindings.extend(code!(__mode.count_in(#locks);));
+    }
 
     let mut calls = TokenStream::new();
     for (method, argument) in &plan.calls {
@@ -355,6 +380,63 @@ fn borrowed(value: &Expr) -> TokenStream {
 //         value
 //     })).await
 fn run(plan: &Plan, function: &Function) -> TokenStream {
+    let (private, output) = (private(plan), &function.output);
+    let statements = body_statements(plan, function);
+    match function.is_async() {
+        true => code!(__running.drive(#private::pin!(async move { #statements })).await),
+        false => code!(__running.call(move || -> #output { #statements })),
+    }
+}
+
+// Only what follows the start is detached, so a call that still waits for its key is cancelled.
+// A call that stays attached gets no future around it, which would count against the compiler's
+// recursion limit.
+//
+//     let body = move |lease| async move { .. };
+//     let call = start_lock(request).await;
+//     let outcome = match mode.detach((call, body), |(call, body)| async move { .. run, finish .. }) {
+//         Ok(detached) => detached.await,
+//         Err((call, body)) => { .. run, finish .. }
+//     };
+fn detachable(
+    plan: &Plan,
+    function: &Function,
+    start: &TokenStream,
+    run_with: &dyn Fn(TokenStream) -> TokenStream,
+    outcome: &TokenStream,
+) -> TokenStream {
+    let private = private(plan);
+    let body = body_closure(plan, function);
+    let lease = (plan.lease.as_ref()).map_or_else(|| code!(()), |name| quote!(#name));
+    let run = run_with(code!(__running.drive(#private::pin!(__body(#lease))).await));
+    let final_errors = plan.record.as_ref().map(|_| code!(__final_errors));
+    let parts = code!((mut __call, __body, #final_errors));
+    code! {
+        let __body = #body;
+        let __parts = (#start, __body, #final_errors);
+        let __detached = __mode.detach(__parts, |#parts| return async move { #run return #outcome; });
+        let __outcome = match __detached {
+            #private::Ok(__detached) => __detached.await,
+            #private::Err(#parts) => { #run #outcome }
+        };
+    }
+}
+
+/// A closure from the lease, or from `()`, to the body's future.
+fn body_closure(plan: &Plan, function: &Function) -> TokenStream {
+    let runtime = &plan.runtime;
+    let lease = match &plan.lease {
+        Some(name) if plan.has_optional_key() => {
+            code!(#name: ::core::option::Option<#runtime::Lease>)
+        }
+        Some(name) => code!(#name: #runtime::Lease),
+        None => code!(()),
+    };
+    let statements = body_statements(plan, function);
+    code!(move |#lease| return async move { #statements })
+}
+
+fn body_statements(plan: &Plan, function: &Function) -> TokenStream {
     let private = private(plan);
     let output = &function.output;
     let body = never_diverging(plan, function, &function.body);
@@ -362,17 +444,13 @@ fn run(plan: &Plan, function: &Function) -> TokenStream {
         let (name, conditions) = (&binding.name, &binding.conditions);
         code!(#(#conditions)* let _ = &#name;)
     });
-    let statements = code! {
+    code! {
         #(#captures)*
         if let #private::Some(__value) = #private::None::<#output> {
             return __value;
         }
         let __value: #output = #body;
         __value
-    };
-    match function.is_async() {
-        true => code!(__running.drive(#private::pin!(async move { #statements })).await),
-        false => code!(__running.call(move || -> #output { #statements })),
     }
 }
 

@@ -3,12 +3,14 @@
 //! Both take one path. `options` and `function` parse, `plan` validates (with `template` and
 //! `duration` for the two small languages inside strings), and `expand` writes calls to the runtime.
 
+mod detach;
 mod duration;
 mod expand;
 mod function;
 mod generics;
 mod in_place;
 mod options;
+mod outer_generics;
 mod parameters;
 mod plan;
 mod template;

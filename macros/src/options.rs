@@ -15,10 +15,11 @@ pub enum Attribute {
 }
 
 const COMMON: &[&str] = &[
-    "key", "ttl", "wait", "max_hold", "on_lost", "owner", "lease", "or_else", "locks", "crate",
+    "key", "ttl", "wait", "max_hold", "on_lost", "detach", "owner", "lease", "or_else", "locks",
+    "crate",
 ];
 /// Options that may stand alone, for `= true`.
-const FLAGS: &[&str] = &["shared", "reentrant", "replay"];
+const FLAGS: &[&str] = &["shared", "reentrant", "replay", "detach"];
 
 impl Attribute {
     fn own_options(self) -> &'static [&'static str] {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proc_macro2::{Ident, Span};
 use syn::{Error, Expr, Lit, Path, Result, parse_quote};
 
+use crate::detach::Detach;
 use crate::duration;
 use crate::function::Function;
 use crate::options::{Attribute, Options, Setting, string_literal};
@@ -18,6 +19,7 @@ pub struct Plan {
     pub calls: Vec<(Ident, Argument)>,
     pub lease: Option<Ident>,
     pub or_else: Option<Expr>,
+    pub detach: Option<Detach>,
     /// Present for `#[idempotent]`.
     pub record: Option<Record>,
 }
@@ -76,6 +78,11 @@ impl Plan {
                 .map(|setting| lease(setting, function))
                 .transpose()?,
             or_else: options.get("or_else").map(code).transpose()?,
+            detach: match options.get("detach") {
+                None => Detach::by_default(function),
+                Some(detach) if flag(detach)? => Some(Detach::asked(&detach.name, function)?),
+                Some(_) => None,
+            },
             record,
         })
     }
@@ -223,8 +230,8 @@ fn record(options: &Options, function: &Function) -> Result<Record> {
     if function.cannot_return_result() {
         return Err(Error::new(
             function.output_span,
-            "#[idempotent] records only `Ok`, so the function must return a `Result`; in a web \
-             service, put it on an inner function that returns data, and spawn that from the handler",
+            "#[idempotent] records only `Ok`, so the function must return a `Result`; for a web \
+             handler, use `fnlock::web::IdempotencyLayer`",
         ));
     }
     Ok(Record {

@@ -30,7 +30,7 @@ struct Work<F: ?Sized> {
     future: Pin<Box<F>>,
     /// Noted at the first poll, since whoever drops the work may have left them by then.
     surroundings: Option<Surroundings>,
-    _in_flight: InFlight,
+    _in_flight: Option<InFlight>,
 }
 
 struct Surroundings {
@@ -43,11 +43,11 @@ struct Surroundings {
 pub(crate) struct Started(Arc<AtomicBool>);
 
 impl<F: Future + ?Sized> Detach<F> {
-    pub(crate) fn new(locks: &Locks, future: Pin<Box<F>>, spawn: Spawn<F>) -> Self {
+    pub(crate) fn new(in_flight: Option<InFlight>, future: Pin<Box<F>>, spawn: Spawn<F>) -> Self {
         let work = Work {
             future,
             surroundings: None,
-            _in_flight: locks.in_flight(),
+            _in_flight: in_flight,
         };
         Self {
             work: Some(work),
@@ -150,15 +150,12 @@ impl<F: ?Sized> Drop for Orphan<F> {
 
 /// For work that can move to another thread.
 pub(crate) fn spawn<F: Future + Send + ?Sized + 'static>(orphan: Orphan<F>) {
-    // An actix worker keeps its tasks in a `LocalSet`, outside which `rt::spawn` would panic.
+    // Under actix the work may start local tasks, which a task of the bare runtime cannot.
     #[cfg(feature = "actix-web")]
-    let orphan = match actix_web::rt::System::try_current() {
-        None => orphan,
-        Some(_) => match try_spawn_local(orphan) {
-            Ok(()) => return,
-            Err(orphan) => orphan,
-        },
-    };
+    if let Some(system) = actix_web::rt::System::try_current() {
+        system.arbiter().spawn(orphan);
+        return;
+    }
     if let Ok(runtime) = Handle::try_current() {
         runtime.spawn(orphan);
     }
@@ -167,20 +164,9 @@ pub(crate) fn spawn<F: Future + Send + ?Sized + 'static>(orphan: Orphan<F>) {
 /// For work that must stay on its thread, as actix's does.
 #[cfg(feature = "actix-web")]
 pub(crate) fn spawn_local<F: Future + ?Sized + 'static>(orphan: Orphan<F>) {
-    _ = try_spawn_local(orphan);
-}
-
-/// Only by a panic does tokio say that a thread takes no local tasks.
-#[cfg(feature = "actix-web")]
-fn try_spawn_local<F: Future + ?Sized + 'static>(orphan: Orphan<F>) -> Result<(), Orphan<F>> {
-    if Handle::try_current().is_err() || std::panic::catch_unwind(spawn_nothing).is_err() {
-        return Err(orphan);
+    if Handle::try_current().is_ok() {
+        // Only by a panic does tokio say that a thread takes no local tasks.
+        let spawn = std::panic::AssertUnwindSafe(|| tokio::task::spawn_local(orphan));
+        _ = std::panic::catch_unwind(spawn);
     }
-    tokio::task::spawn_local(orphan);
-    Ok(())
-}
-
-#[cfg(feature = "actix-web")]
-fn spawn_nothing() {
-    tokio::task::spawn_local(async {});
 }

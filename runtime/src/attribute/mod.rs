@@ -1,5 +1,6 @@
 //! What the attributes' expansions call. Not part of the public API: it changes with the macros.
 
+pub mod detach;
 mod key;
 mod request;
 mod returns;

@@ -140,8 +140,7 @@ impl<R> Deref for Returned<'_, R> {
     message = "#[idempotent] cannot replay `{Self}`, which lacks `Serialize` or `DeserializeOwned`",
     label = "a duplicate call gets the first call's `Ok` value",
     note = "derive serde's `Serialize` and `Deserialize`, or set `replay = false`",
-    note = "in a web service, put the attribute on an inner function that returns data, and spawn \
-            it from the handler, so that a client's disconnect does not cancel it half-way"
+    note = "for a web handler, use `fnlock::web::IdempotencyLayer`"
 )]
 pub trait Replayable: Sized {
     /// How to store and restore it.
@@ -163,8 +162,7 @@ pub fn replay<T: Replayable>() -> Replay<T> {
 /// Names the `Ok` type of a `Result` that may be written as an alias.
 #[diagnostic::on_unimplemented(
     message = "#[idempotent] records only `Ok`, so the function must return a `Result`, not `{Self}`",
-    note = "in a web service, put the attribute on an inner function that returns data, and spawn \
-            that from the handler"
+    note = "for a web handler, use `fnlock::web::IdempotencyLayer`"
 )]
 pub trait Recordable {
     /// The type that is recorded.

@@ -122,6 +122,9 @@ impl Response {
             headers: (headers.map(|(name, value)| (name.to_lowercase(), value.into()))).collect(),
             body: Vec::new(),
         };
+        if status == 204 {
+            return Some(response);
+        }
         if let [length] = response.header("content-length")[..] {
             response.body = rest.get(..length.parse().unwrap())?.into();
         } else if response.header("transfer-encoding") == ["chunked"] {

@@ -3,6 +3,7 @@
 mod actix_handlers;
 mod axum_handlers;
 mod client;
+mod detach;
 mod errors;
 mod hang_ups;
 #[expect(dead_code, reason = "the test has its own `main`")]

@@ -30,6 +30,10 @@ impl<S: Service<ServiceRequest, Future: 'static>> Service<ServiceRequest> for De
     }
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        Detach::new(&self.locks, Box::pin(self.inner.call(request)), spawn_local)
+        Detach::new(
+            Some(self.locks.in_flight()),
+            Box::pin(self.inner.call(request)),
+            spawn_local,
+        )
     }
 }

@@ -26,6 +26,10 @@ impl<S: Service<R, Future: Send + 'static>, R> Service<R> for DetachService<S> {
     }
 
     fn call(&mut self, request: R) -> Self::Future {
-        Detach::new(&self.locks, Box::pin(self.inner.call(request)), spawn)
+        Detach::new(
+            Some(self.locks.in_flight()),
+            Box::pin(self.inner.call(request)),
+            spawn,
+        )
     }
 }

@@ -59,7 +59,9 @@ where
                 let started = exchange.started.clone();
                 let keyed: Pin<Box<Answering>> =
                     Box::pin(answer(exchange, request, self.inner.clone()));
-                Either::Left(Detach::new(&settings.locks, keyed, spawn_local).once(started))
+                Either::Left(
+                    Detach::new(Some(settings.locks.in_flight()), keyed, spawn_local).once(started),
+                )
             }
             Ok(None) => {
                 let passed = self.inner.call(request);

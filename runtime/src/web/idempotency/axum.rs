@@ -81,7 +81,7 @@ where
             };
             Ok(exchange.run(handler).await.unwrap_or_else(respond))
         });
-        Either::Left(Detach::new(&settings.locks, keyed, spawn).once(started))
+        Either::Left(Detach::new(Some(settings.locks.in_flight()), keyed, spawn).once(started))
     }
 }
 
