@@ -1,5 +1,6 @@
 //! What fnlock is measured against, and the connections that they all get.
 
+pub mod axum_idempotent;
 pub mod deduplicator;
 pub mod distributed_lock;
 pub mod recipe;

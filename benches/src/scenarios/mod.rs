@@ -1,5 +1,6 @@
 //! The scenarios, by name.
 
+mod batch;
 mod cluster;
 mod crowds;
 mod distinct;
@@ -7,6 +8,7 @@ mod held;
 mod hot;
 mod idempotent;
 mod idle;
+mod layer;
 mod link;
 mod plain;
 mod replica;
@@ -34,6 +36,8 @@ pub const ALL: &[Scenario] = &[
     scenario("link", link::run),
     scenario("hot", hot::run),
     scenario("idempotent", idempotent::run),
+    scenario("batch", batch::run),
+    scenario("layer", layer::run),
     scenario("cluster", cluster::run),
     scenario("replica", replica::run),
     scenario("permits", sharing::permits),
