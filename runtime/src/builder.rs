@@ -225,6 +225,7 @@ impl Builder {
                     restart_grace: self.restart_grace,
                     replicas: self.replicas,
                     allow_eviction: self.allow_eviction,
+                    sees_bytes: !target.dialled_by_redis_crate,
                     identity,
                 };
                 let store = RedisStore::new(settings, target.discovery());

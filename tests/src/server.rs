@@ -137,9 +137,11 @@ impl Server {
             .arg(100);
         let mut connection = self.connection();
         eventually("the replicas confirm a write", || {
+            // Before the first replica is there the offset stays 0, which anything confirms.
+            let has_offset = self.info("master_repl_offset").is_some_and(|it| it != "0");
             write
                 .query::<(u64,)>(&mut connection)
-                .is_ok_and(|(confirmed,)| confirmed >= replicas)
+                .is_ok_and(|(confirmed,)| confirmed >= replicas && (has_offset || replicas == 0))
         });
     }
 

@@ -117,3 +117,22 @@ fn dead_waiters_cost_a_moment_in_all_and_not_each() {
         proxy.restore();
     });
 }
+
+#[test]
+fn dead_waiters_leave_the_queue_while_the_key_is_still_held() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let (holder, dead, alive) = (
+        client(server.url()),
+        clients(&proxy.url(), 10),
+        client(server.url()),
+    );
+    block_on(async {
+        let (_guard, _never) = queue_up(&holder, &dead).await;
+        let _last = begin(alive.lock("hot").wait(LONG));
+        until_waiters(&holder, "hot", 11).await;
+        proxy.silence();
+        until_waiters(&holder, "hot", 1).await;
+        proxy.restore();
+    });
+}

@@ -1,6 +1,8 @@
 //! A write counts only if the replica that would be promoted has it.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
@@ -189,4 +191,97 @@ fn a_replica_that_is_listed_without_a_state_is_waited_for() {
     assert_unavailable(&locks, "during");
     servers[1].resume();
     assert_granted(&locks, "after");
+}
+
+/// Sentinel promotes a replica whose link has been down for less than ten `down-after-milliseconds`.
+#[test]
+fn nothing_is_granted_while_the_favourite_replica_is_up_without_its_link() {
+    let sentinel = with_a_favourite();
+    let [primary, favourite, _] = sentinel.servers() else {
+        unreachable!()
+    };
+    let url = sentinel.signed_url(NO_GRACE);
+    let old = client(&url);
+    assert_granted(&old, "before");
+
+    let (_, password): (String, String) = favourite.query(&["CONFIG", "GET", "masterauth"]);
+    favourite.run(&["CONFIG", "SET", "masterauth", "wrong"]);
+    favourite.run(&["CONFIG", "SET", "masteruser", "nobody"]);
+    favourite.run(&["CLIENT", "KILL", "TYPE", "master"]);
+    eventually("every sentinel sees that the link is down", || {
+        sentinel.sentinels().iter().all(|voter| {
+            let replicas: Vec<Vec<String>> = voter.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
+            replicas.concat().iter().any(|word| word == "err")
+        })
+    });
+    assert_eq!(primary.count("connected_slaves"), 1);
+    assert_unavailable(&old, "during");
+    assert_unavailable(&client(&url), "during");
+
+    favourite.run(&["CONFIG", "SET", "masteruser", ""]);
+    favourite.run(&["CONFIG", "SET", "masterauth", &password]);
+    assert_granted(&old, "after");
+}
+
+#[test]
+fn a_process_that_was_idle_while_a_replica_came_and_took_over_is_granted_nothing() {
+    let primary = Server::start();
+    let idle = client(primary.url());
+    assert_granted(&idle, "before");
+
+    let replica = primary.add_replica();
+    let busy = client(primary.url());
+    eventually("a process has marked the replica", || {
+        assert_granted(&busy, "meanwhile");
+        primary.get("fnlock:replicas").is_some()
+    });
+    // Longer than a process goes on trusting its own last look.
+    sleep(Duration::from_millis(3100));
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    eventually("the replica has left", || {
+        primary.count("connected_slaves") == 0
+    });
+    assert_unavailable(&idle, "after");
+}
+
+/// Leads each new connection to whichever port it has then, as a proxy's address does.
+#[derive(Clone)]
+struct Endpoint(Arc<AtomicU16>);
+
+impl redis::io::AsyncDNSResolver for Endpoint {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _host: &'b str,
+        _port: u16,
+    ) -> redis::RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        let address = SocketAddr::from(([127, 0, 0, 1], self.0.load(Ordering::SeqCst)));
+        Box::pin(async move { Ok(Box::new([address].into_iter()) as Box<_>) })
+    }
+}
+
+#[test]
+fn once_a_large_record_has_found_the_new_primary_nothing_is_granted_on_the_old() {
+    let servers = Server::builder().start_with_replicas(1);
+    let [old, new] = &servers[..] else {
+        unreachable!()
+    };
+    let endpoint = Endpoint(Arc::new(old.port().into()));
+    let config = redis::AsyncConnectionConfig::new().set_dns_resolver(endpoint.clone());
+    let locks = Locks::builder(old.url())
+        .connection_config(config)
+        .build()
+        .unwrap();
+    eventually("the replica confirms", || {
+        assert_granted(&locks, "before");
+        new.get("fnlock:replicas").is_some()
+    });
+
+    let report = locks.idempotent("report").name("report").run_blocking(|_| {
+        new.run(&["REPLICAOF", "NO", "ONE"]);
+        endpoint.0.store(new.port(), Ordering::SeqCst);
+        Ok::<_, fnlock::Error>("r".repeat(200_000))
+    });
+    report.unwrap();
+    let _guard = locks.lock("order").wait(PATIENCE).blocking().unwrap();
+    assert!(new.get("order").is_some());
 }

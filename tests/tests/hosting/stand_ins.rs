@@ -96,3 +96,19 @@ fn a_placeholder_replica_that_never_confirms_stops_no_grant() {
     let url = service.url() + "&timeout=5s";
     assert_grants_go_on(&client(&url), &url);
 }
+
+/// `WAIT` counts anything that is listed, on a connection that has written nothing.
+#[test]
+fn a_refused_call_does_not_make_a_replica_of_redis_cli() {
+    let primary = Server::start();
+    let locks = client(patient_url(&primary));
+    let _held = locks.lock("held").blocking().unwrap();
+    let rival = client(patient_url(&primary));
+    assert_granted(&rival, "before");
+    let _copy = start_copy(&primary, &[]);
+    await_online(&primary);
+    // Longer than the time between two looks at the replicas.
+    std::thread::sleep(Duration::from_millis(1100));
+    fnlock_tests::fails_with(rival.lock("held").blocking(), fnlock::ErrorKind::Busy);
+    try_call(&rival, "after").unwrap();
+}

@@ -14,14 +14,6 @@ use crate::support::{assert_kind, await_renewal, client, cycle, refusal, take};
 fn primary_and_replica() -> (Server, Server) {
     let primary = Server::start();
     let replica = primary.add_replica();
-    // Until it has confirmed a write, it does not count.
-    primary.run(&["SET", "first", "write"]);
-    fnlock_tests::eventually("the replica confirms", || {
-        primary
-            .info("slave0")
-            .is_some_and(|it| !it.contains("offset=0,"))
-    });
-    primary.run(&["DEL", "first"]);
     (primary, replica)
 }
 

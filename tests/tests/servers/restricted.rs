@@ -47,7 +47,7 @@ fn without_info_wait_or_pub_sub_locks_work_and_one_warning_names_what_is_missing
         });
         let url = server.url().replace("://", "://app:pw@") + "&allow_eviction=true";
         let mut warnings = role.spawn(&[&url, &server.bare_url()]).finish();
-        warnings.retain(|line| !line.contains("connect"));
+        warnings.retain(|line| !line.contains("no connection"));
         assert_eq!(warnings.len(), clients, "{settings}: {warnings:#?}");
         assert!(
             warnings.iter().all(|line| line.contains(word)),

@@ -44,6 +44,8 @@ pub(super) struct Claim {
     pub(super) role: QueueRole,
     /// The time that the timer has on record. It may be earlier than needed, never later.
     pub(super) alarm: Time,
+    /// The alarm is among those of holders, which go first.
+    pub(super) is_urgent: bool,
 }
 
 pub(super) enum Stage {

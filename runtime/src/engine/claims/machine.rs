@@ -21,10 +21,15 @@ use crate::store::{Answer, Busy, Event, Id, Reply, Token};
 /// holders learn of a loss before anyone else is granted.
 const WATCH: Duration = Duration::from_millis(500);
 
+/// So many alarms of claims that hold nothing are handled in one tick. When a flood of calls times
+/// out together, renewals then leave in between.
+const ALARMS_A_TICK: usize = 512;
+
 pub(crate) struct Machine {
     claims: FxHashMap<Id, Box<Claim>>,
     queues: LocalQueues,
-    alarms: BTreeSet<(Time, Id)>,
+    /// Those of all other claims, and those of holders.
+    alarms: [BTreeSet<(Time, Id)>; 2],
     holding: usize,
     next_watch: Time,
     timeout: Duration,
@@ -40,7 +45,7 @@ impl Machine {
         Self {
             claims: FxHashMap::default(),
             queues: LocalQueues::default(),
-            alarms: BTreeSet::new(),
+            alarms: Default::default(),
             holding: 0,
             next_watch: Time::NEVER,
             timeout,
@@ -99,6 +104,7 @@ impl Machine {
                 stage,
                 role,
                 alarm: Time::NEVER,
+                is_urgent: false,
             }),
         );
         self.drive(id, now, |_, _| {});
@@ -260,9 +266,15 @@ impl Machine {
     }
 
     pub(crate) fn tick(&mut self, now: Time) {
-        while let Some(&(alarm, id)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
-            self.alarms.remove(&(alarm, id));
-            self.drive(id, now, |claim, _| claim.alarm = Time::NEVER);
+        for (urgency, most) in [(1, usize::MAX), (0, ALARMS_A_TICK)] {
+            for _ in 0..most {
+                let Some(&(alarm, id)) = self.alarms[urgency].first().filter(|it| it.0 <= now)
+                else {
+                    break;
+                };
+                self.alarms[urgency].remove(&(alarm, id));
+                self.drive(id, now, |claim, _| claim.alarm = Time::NEVER);
+            }
         }
         if now >= self.next_watch {
             self.effects.watch = self.holding > 0;
@@ -275,10 +287,8 @@ impl Machine {
     }
 
     pub(crate) fn next_tick(&self) -> Time {
-        self.alarms
-            .first()
-            .map_or(Time::NEVER, |(alarm, _)| *alarm)
-            .min(self.next_watch)
+        let firsts = self.alarms.iter().filter_map(BTreeSet::first);
+        firsts.fold(self.next_watch, |earliest, (alarm, _)| earliest.min(*alarm))
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -317,7 +327,10 @@ impl Machine {
 
     #[cfg(test)]
     pub(crate) fn has_nothing_left(&self) -> bool {
-        self.is_idle() && self.queues.is_empty() && self.alarms.is_empty() && self.holding == 0
+        self.is_idle()
+            && self.queues.is_empty()
+            && self.alarms.iter().all(BTreeSet::is_empty)
+            && self.holding == 0
     }
 
     fn change_hold(
@@ -364,12 +377,16 @@ impl Machine {
         change(claim, &mut step);
         let due = claim.advance(&mut step);
         let finished = matches!(claim.stage, Stage::Finished);
-        if (finished || due < claim.alarm) && claim.alarm != Time::NEVER {
-            self.alarms.remove(&(claim.alarm, id));
+        let is_urgent = matches!(claim.stage, Stage::Holding(_));
+        let must_move = due < claim.alarm || (is_urgent && !claim.is_urgent);
+        if (finished || must_move) && claim.alarm != Time::NEVER {
+            self.alarms[usize::from(claim.is_urgent)].remove(&(claim.alarm, id));
         }
-        if due < claim.alarm {
-            self.alarms.insert((due, id));
-            claim.alarm = due;
+        if must_move {
+            (claim.alarm, claim.is_urgent) = (due, is_urgent);
+            if due != Time::NEVER {
+                self.alarms[usize::from(is_urgent)].insert((due, id));
+            }
         }
         let (from, to) = (claim.role, claim.wanted_role());
         let mut next = None;

@@ -174,7 +174,8 @@ fn write(mut stream: &Stream, bytes: &[u8]) -> io::Result<usize> {
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
             Ok(0)
         }
-        result => result,
+        // The bytes are lost, and later replies must not be taken for theirs.
+        result => result.inspect_err(|_| _ = stream.shutdown(Shutdown::Both)),
     }
 }
 

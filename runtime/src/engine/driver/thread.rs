@@ -133,6 +133,7 @@ impl Keeper {
             // After a pause, the replies that are waiting must be seen before their time limits.
             driver.read_all();
             driver.change(|state, now| state.core.handle_timeout(now));
+            driver.stop_gathering();
         }
 
         let mut state = locked(&driver.state);

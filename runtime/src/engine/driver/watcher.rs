@@ -18,13 +18,15 @@ pub(super) struct Watcher {
     copies: Vec<(ConnectionId, TcpStream)>,
     /// The count of opened and closed sockets that the copies are up to date with.
     version: u64,
+    /// The reader before this one may have left while jobs were held back.
+    has_polled: bool,
     is_gathering: bool,
 }
 
 impl Watcher {
     /// Reads what has come, and has `cx` woken for more.
     pub(super) fn poll(&mut self, driver: &Arc<Driver>, cx: &mut Context) -> io::Result<()> {
-        if mem::take(&mut self.is_gathering) {
+        if mem::take(&mut self.is_gathering) | !mem::replace(&mut self.has_polled, true) {
             driver.stop_gathering();
         }
         self.update(driver)?;

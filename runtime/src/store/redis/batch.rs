@@ -133,34 +133,32 @@ impl Batch {
     }
 
     /// Adds an outcome for each job, from the replies to what `write` wrote.
-    pub(super) fn read(
+    pub(super) fn read<'a>(
         &self,
-        replies: &mut impl Iterator<Item = Value>,
+        replies: &mut impl Iterator<Item = &'a Value>,
         outcomes: &mut Vec<Outcome>,
     ) {
         for (job, group) in self.groups() {
-            let mut next = || replies.nth(usize::from(job.asking)).unwrap_or_default();
+            let mut next = || replies.nth(usize::from(job.asking)).unwrap_or(&Value::Nil);
             let (reply, limit) = (next(), self.read_limit(job));
-            let outcome = match (job.carrier(), &reply) {
+            let outcome = match (job.carrier(), reply) {
                 (Carrier::Script(_), _) => {
-                    read_script(group, &reply, outcomes);
+                    read_script(group, reply, outcomes);
                     continue;
                 }
                 (Carrier::SetAndRead, _) => match next() {
                     // Also after an error: a full server refuses the SET, but can still replay.
-                    Value::BulkString(found) => {
-                        record(&found, limit).unwrap_or_else(|| set(&reply))
-                    }
-                    _ => set(&reply),
+                    Value::BulkString(found) => record(found, limit).unwrap_or_else(|| set(reply)),
+                    _ => set(reply),
                 },
-                (Carrier::Set, _) => set(&reply),
+                (Carrier::Set, _) => set(reply),
                 (Carrier::Read, Value::BulkString(found)) => {
                     record(found, limit).unwrap_or(Outcome::Taken)
                 }
                 (Carrier::Read, Value::Nil) => Outcome::Taken,
-                (Carrier::Read, _) => failed(&reply, false),
+                (Carrier::Read, _) => failed(reply, false),
                 (Carrier::Scan, _) => {
-                    page(&reply, job).map_or_else(|| failed(&reply, false), Outcome::Answer)
+                    page(reply, job).map_or_else(|| failed(reply, false), Outcome::Answer)
                 }
                 // Any reply will do: the user may not be allowed to PING.
                 (Carrier::Check, _) => Outcome::Answer(Answer::Done),

@@ -53,6 +53,7 @@ pub(super) struct Backing {
 pub(crate) struct Census {
     /// When all the voters were last asked. Zero if only some were.
     pub(super) asked_at: Time,
+    pub(super) taken_at: Time,
     backings: BTreeMap<Address, Backing>,
 }
 
@@ -68,12 +69,13 @@ impl Census {
         let tally = |(primary, all): (_, Vec<_>)| (primary, Backing::new(voters, &all));
         Self {
             asked_at,
+            taken_at: Time::ZERO,
             backings: by_primary.into_iter().map(tally).collect(),
         }
     }
 
     /// Replicas that were known stay known while no voter can be heard.
-    pub(super) fn update(&mut self, mut new: Self) {
+    pub(super) fn update(&mut self, mut new: Self, now: Time) {
         if new.backings.is_empty() {
             let unbacked = |(primary, old): (&Address, &Backing)| {
                 (
@@ -86,6 +88,7 @@ impl Census {
             };
             new.backings = self.backings.iter().map(unbacked).collect();
         }
+        new.taken_at = now;
         *self = new;
     }
 

@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     /// `None` goes by the replicas that there are.
     pub(crate) replicas: Option<u32>,
     pub(crate) allow_eviction: bool,
+    /// The driver tells of bytes as they come, and not just of whole replies.
+    pub(crate) sees_bytes: bool,
     /// Random, so that this client's channels and probes are its own.
     pub(crate) identity: Token,
 }

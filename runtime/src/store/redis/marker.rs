@@ -69,12 +69,13 @@ impl MarkerKey {
         self.has_backlog && self.syncs > self.attached
     }
 
-    /// Gives the two commands whose replies `read` takes.
+    /// Gives the commands that ask for the marker, the time, and the Sentinels that watch.
     pub(super) fn question(cx: &Context) -> impl FnOnce(&mut Commands) + use<> {
         let name = name(cx);
         move |commands| {
             commands.add(&["GET", &name]);
             commands.add(&["TIME"]);
+            commands.add(&["PUBSUB", "NUMSUB", "__sentinel__:hello"]);
         }
     }
 

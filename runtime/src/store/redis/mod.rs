@@ -140,7 +140,6 @@ impl RedisStore {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Time) {
-        self.stop_gathering();
         let cx = context!(self, now);
         self.routes
             .nodes
@@ -194,7 +193,7 @@ impl RedisStore {
             match found {
                 Some((shards, census)) => {
                     self.routes.adopt(shards, cx);
-                    self.census.update(census);
+                    self.census.update(census, now);
                 }
                 None if again.is_empty() && redirected.is_empty() => return,
                 None => {}

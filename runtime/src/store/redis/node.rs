@@ -141,6 +141,11 @@ impl Node {
             let lane = &mut self.lanes[index];
             let watch = index == MAIN && self.watch;
             match &mut lane.link {
+                Some(link) if link.is_outdated(&self.primary) => {
+                    let error =
+                        Error::unavailable("the address has begun to lead to another server");
+                    self.disconnect(index, &error, false, cx);
+                }
                 Some(link) => {
                     self.watch &= !watch;
                     if let Err(error) =
@@ -204,7 +209,11 @@ impl Node {
                 dial_at,
                 ..
             } if !backlog.is_empty() || (index == MAIN && self.watch) => *dial_at,
-            _ => self.link_due(index, limit),
+            lane => {
+                let resume_at = lane.link.as_ref().and_then(|link| link.resume_at);
+                self.link_due(index, limit)
+                    .min(resume_at.unwrap_or(Time::NEVER))
+            }
         };
         due(MAIN)
             .min(due(BULK))

@@ -25,8 +25,10 @@ pub(super) struct Primary {
     pub(super) listener: Listener,
     pub(super) contended: ContendedKeys,
     pub(super) tail: Tail,
-    /// Its marker has yet to be read.
-    is_unfamiliar: bool,
+    /// Its marker knows more than this process does.
+    pub(super) is_unfamiliar: bool,
+    /// Rises each time that the address turns out to lead to another server.
+    pub(super) epoch: u32,
 }
 
 impl Primary {
@@ -40,6 +42,7 @@ impl Primary {
             contended: ContendedKeys::new(),
             tail: Tail::new(),
             is_unfamiliar: true,
+            epoch: 0,
         }
     }
 
@@ -64,12 +67,13 @@ impl Primary {
             InfoScope::Replication => self.facts.learn_replication(info, cx),
             _ => self.facts.learn(info, scope == InfoScope::Greeting, cx),
         };
+        self.is_unfamiliar |= change != Change::None;
+        self.epoch = self.epoch.wrapping_add(u32::from(change != Change::None));
         self.check_role()?;
         if change == Change::Promoted {
             // A replica that has just been promoted must be able to serve alone.
             self.replicas = Replicas::default();
         }
-        self.is_unfamiliar |= change != Change::None;
         self.replicas.learn(info, change != Change::None, cx.now);
         self.marker_key.learn(info);
         Ok(())
@@ -98,15 +102,18 @@ impl Primary {
         ))
     }
 
-    pub(super) fn uses_marker(&self, cx: &Context) -> bool {
+    /// Whether there may be a marker to read. After a time without a look, anything may have happened.
+    pub(super) fn uses_marker(&self, was_idle: bool, cx: &Context) -> bool {
+        let may_exist = self.facts.has_info && (was_idle || self.marker_key.may_exist());
         cx.authority == Authority::Endpoint
             && cx.settings.replicas != Some(0)
             && !self.replicas.without_wait
-            && (self.replicas.marker().is_some()
-                || (self.facts.has_info && self.marker_key.may_exist()))
+            && (may_exist || self.replicas.marker().is_some())
     }
 
-    pub(super) fn read_marker(&mut self, stored: &Value, time: &Value, now: Time) {
+    pub(super) fn read_marker(&mut self, [stored, time, watchers]: [&Value; 3], now: Time) {
+        let watchers = redis::from_redis_value_ref::<(String, u32)>(watchers);
+        self.replicas.is_watched = watchers.is_ok_and(|(_, count)| count > 0);
         let is_promoted = self.facts.former_history.is_some();
         let marker = self
             .marker_key

@@ -26,6 +26,8 @@ const FAILOVER_SPREADS: Duration = Duration::from_secs(3);
 const SENTINELS_WORD_LASTS: Duration = Duration::from_millis(100);
 const CLUSTERS_WORD_LASTS: Duration = Duration::from_millis(500);
 
+const STALE_CENSUS: Duration = Duration::from_secs(5);
+
 const TRIALS_APART: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -46,6 +48,8 @@ pub(super) struct Replicas {
     primary_offset: u64,
     /// The last write did not count.
     is_failing: bool,
+    /// A brief wait has been too short, so all the replicas get the long one.
+    is_patient: bool,
     /// Sentinels watch the server, though the URL names none.
     pub(super) is_watched: bool,
     pub(super) without_wait: bool,
@@ -65,6 +69,7 @@ pub(super) struct Wait {
     pub(super) all: u32,
     /// How many to wait for after that, with patience.
     pub(super) least: u32,
+    trial: Option<Trial>,
 }
 
 /// What came of a batch's `WAIT`s.
@@ -190,19 +195,46 @@ impl Replicas {
         if self.without_wait || cx.settings.replicas == Some(0) {
             return Wait::default();
         }
+        // Where nobody says which replica would take over, a far one need not slow every call.
+        if cx.authority == Authority::Endpoint && !self.is_watched {
+            (self.confirming, self.before) = (self.confirming.min(1), self.before.min(1));
+            self.trial.take_if(|_| self.confirming > 0);
+        }
         let trial = self.trial.take();
         if trial.is_some() {
             self.tried_at = cx.now;
         }
-        let may_return = self.is_failing && self.listed.as_ref().is_none_or(|it| !it.is_empty());
-        let is_one_likely =
-            self.confirming > 0 || may_return || trial.is_some_and(|it| it.is_promising);
-        let least = cx.settings.replicas.unwrap_or(u32::from(is_one_likely));
+        self.is_patient |= self.is_failing;
+        let likely = match &self.listed {
+            Some(listed) if self.is_failing => self.real().max(u32::from(!listed.is_empty())),
+            None if self.is_failing => 1,
+            _ if self.is_patient && self.confirming > 0 => self.confirming,
+            _ => u32::from(self.confirming > 0 || trial.is_some_and(|it| it.is_promising)),
+        };
+        let least = likely.max(cx.settings.replicas.unwrap_or(0));
         let all = self.confirming.max(trial.map_or(0, |trial| trial.count));
         Wait {
             all: if all > least { all } else { 0 },
             least,
+            trial,
         }
+    }
+
+    /// The listed replicas that have confirmed something.
+    fn real(&self) -> u32 {
+        let real = self
+            .listed
+            .iter()
+            .flatten()
+            .filter(|(offset, _)| *offset > 0);
+        u32::try_from(real.count()).unwrap_or(u32::MAX)
+    }
+
+    /// For a batch that wrote nothing. Anything that is listed confirms that, so it proves no replica.
+    pub(super) fn note_no_write(&mut self, wait: Wait, confirmed: u32) {
+        self.trial = self
+            .trial
+            .or(wait.trial.filter(|_| confirmed >= wait.most()));
     }
 
     /// Takes note of a batch's confirmations. False if it did not wait for all that it should have.
@@ -211,6 +243,7 @@ impl Replicas {
         if is_news || wait.most().max(confirmed) < self.confirming {
             return false;
         }
+        self.is_patient &= confirmed >= wait.most();
         self.note_count(confirmed, now);
         true
     }
@@ -230,6 +263,12 @@ impl Replicas {
                  them back, or set `replicas` to the number that there are"
                 )))
             }
+            // A replica may have joined and taken over while this process was idle.
+            _ if cx.authority == Authority::Sentinel
+                && cx.census.taken_at + STALE_CENSUS < confirmed.at =>
+            {
+                Verdict::AwaitCensus
+            }
             _ if confirmed.count >= expected => {
                 (self.before, self.short_since) = (0, None);
                 Verdict::Counts
@@ -242,7 +281,9 @@ impl Replicas {
                 }
             }
         };
-        self.is_failing = matches!(verdict, Verdict::Fails(_) | Verdict::Reconnect(_));
+        if !matches!(verdict, Verdict::AwaitCensus) {
+            self.is_failing = !matches!(verdict, Verdict::Counts);
+        }
         verdict
     }
 
@@ -290,10 +331,10 @@ impl Replicas {
         let Some(backing) = cx.census.backing(primary).filter(|it| it.has_majority) else {
             return fails(&format!(
                 "do not vouch for {primary} as the primary; a failover is under way, or too few of \
-                 them can be reached"
+                 them can be reached. Sentinels count their dead until a `SENTINEL RESET`"
             ));
         };
-        if !self.has_heir(confirmed, backing) {
+        if !self.has_heir(confirmed, backing, cx) {
             return fails("would promote it; grants resume when it is back, or they give it up");
         }
         // They may be on the replica's side of a partition.
@@ -312,14 +353,16 @@ impl Replicas {
     }
 
     /// Whether the replica that would be promoted has the write. Among equals, that is the furthest.
-    fn has_heir(&self, confirmed: &Confirmation, backing: &Backing) -> bool {
+    fn has_heir(&self, confirmed: &Confirmation, backing: &Backing, cx: &Context) -> bool {
         let listed = self.listed.as_deref().unwrap_or_default();
         let count = confirmed.count as usize;
-        let real = listed
-            .iter()
-            .filter(|(offset, _)| *offset > 0)
-            .count()
-            .max(self.before as usize);
+        // Sentinels also tell of a replica whose link is down. A cluster lists one that never had any.
+        let told = if cx.authority == Authority::Sentinel {
+            backing.reachable
+        } else {
+            0
+        };
+        let real = self.real().max(self.before).max(told) as usize;
         let mut confirmers = listed.iter().take(count).filter_map(|(_, it)| it.as_ref());
         backing.heirs.is_empty()
             || real <= count
@@ -347,7 +390,8 @@ impl Replicas {
             && let Some(since) = marker.short_since
         {
             self.before = self.before.max(marker.before);
-            self.short_since = Some(self.short_since.map_or(since, |own| own.min(since)));
+            let own = self.short_since.filter(|_| !is_unfamiliar);
+            self.short_since = Some(own.map_or(since, |own| own.min(since)));
         }
     }
 }

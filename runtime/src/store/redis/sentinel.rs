@@ -193,8 +193,12 @@ fn read(replies: &[Value], asked_at: Time) -> Option<(BTreeSet<String>, Report)>
 
 fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
     let says = |name: &str, value: &str| entry.get(name).is_some_and(|it| it == value);
+    // Sentinel's own rule for promoting one whose link is down. One that never had a link gives -1 s.
+    let millis = |name: &str| entry.get(name)?.parse::<u64>().ok();
+    let outage = millis("master-link-down-time").zip(millis("down-after-milliseconds"));
+    let is_recent = outage.is_some_and(|(down, limit)| down > 0 && down / 10 <= limit);
     let follows = says("role-reported", "slave")
-        && says("master-link-status", "ok")
+        && (says("master-link-status", "ok") || is_recent)
         && says("master-port", &primary.port.to_string());
     let priority = entry.get("slave-priority").and_then(|it| it.parse().ok());
     Some(Replica {

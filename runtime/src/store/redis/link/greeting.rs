@@ -80,9 +80,7 @@ impl Link {
                     read_probe(sets, scripts, primary, cx)?;
                 }
                 if let [stored, time, watchers] = rest {
-                    let count = from_redis_value_ref::<(String, u32)>(watchers);
-                    primary.replicas.is_watched = count.is_ok_and(|(_, count)| count > 0);
-                    primary.read_marker(stored, time, cx.now);
+                    primary.read_marker([stored, time, watchers], cx.now);
                 }
                 self.stage = Stage::Ready;
             }
@@ -98,7 +96,7 @@ impl Link {
     }
 
     fn learn(
-        &self,
+        &mut self,
         reply: Option<&Value>,
         primary: &mut Primary,
         cx: &mut Context,
@@ -120,6 +118,7 @@ impl Link {
             InfoScope::Greeting
         };
         primary.learn(&info.unwrap_or_else(|| InfoDict::new("")), scope, cx)?;
+        self.epoch = Some(primary.epoch);
         primary.replicas.search();
         Ok(())
     }
@@ -141,7 +140,7 @@ impl Link {
             format!("{}fnlock:probe:{}", cx.settings.prefix, token.simple())
         };
         let keys: Vec<_> = (0..count).map(name).collect();
-        let marker = (is_new && primary.uses_marker(cx)).then(|| MarkerKey::question(cx));
+        let marker = (is_new && primary.uses_marker(false, cx)).then(|| MarkerKey::question(cx));
         if !asks_scripts && marker.is_none() {
             self.stage = Stage::Ready;
             return;
@@ -157,7 +156,6 @@ impl Link {
             }
             if let Some(question) = marker {
                 question(commands);
-                commands.add(&["PUBSUB", "NUMSUB", "__sentinel__:hello"]);
             }
         });
         self.stage = Stage::Probing {
@@ -208,7 +206,7 @@ fn read_probe(
     }
     let errors = || scripts.iter().filter_map(failure::error_of);
     // The user may run scripts, but only on keys of the application's choosing.
-    let is_about_keys = |text: &String| text.starts_with("NOPERM") && text.contains("access");
+    let is_about_keys = |text: &String| text.starts_with("NOPERM") && text.contains(" to access");
     let refusals = || {
         errors()
             .filter(|it| !failure::is_cross_slot(it))

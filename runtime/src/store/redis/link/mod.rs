@@ -30,12 +30,16 @@ pub(super) struct Link {
     /// It carries large records only.
     is_bulk: bool,
     stage: Stage,
+    /// That of the server that it leads to, once that is known.
+    epoch: Option<u32>,
     sent: VecDeque<SentBatch>,
     in_flight: InFlight,
     pace: Pace,
     loaded: Loaded,
     dialled_at: Time,
     pub(super) used_at: Time,
+    /// Until then, no new work is taken.
+    pub(super) resume_at: Option<Time>,
     /// When `INFO` was last asked for, whole and in part.
     inspected_at: Time,
     listed_at: Time,
@@ -50,6 +54,8 @@ struct SentBatch {
     batch: Batch,
     at: Time,
     bytes: usize,
+    /// Those that can be on their way with no sign of progress.
+    unseen_bytes: usize,
     /// All that was in flight once it had left.
     bytes_ahead: usize,
     /// The replies to the batch itself, and to all of it.
@@ -70,12 +76,14 @@ impl Link {
             connection: Connection::dial(&primary.address, Purpose::Server, cx),
             is_bulk,
             stage: Stage::Dialing,
+            epoch: None,
             sent: VecDeque::new(),
             in_flight: InFlight::default(),
             pace: Pace::new(),
             loaded: Loaded::default(),
             dialled_at: cx.now,
             used_at: cx.now,
+            resume_at: None,
             inspected_at: cx.now,
             listed_at: cx.now,
             spare_jobs: Vec::new(),
@@ -90,6 +98,11 @@ impl Link {
 
     pub(super) fn is_ready(&self) -> bool {
         self.stage == Stage::Ready
+    }
+
+    /// Whether another connection to the same address has since found another server.
+    pub(super) fn is_outdated(&self, primary: &Primary) -> bool {
+        self.epoch.is_some_and(|epoch| epoch != primary.epoch)
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -119,6 +132,7 @@ impl Link {
         watch: bool,
         cx: &mut Context,
     ) -> Result<(), Error> {
+        self.resume_at.take_if(|time| cx.now >= *time);
         if self.is_ready() {
             self.handle_replies(primary, backlog, cx)?;
             self.send(primary, backlog, watch, cx)?;
@@ -143,7 +157,7 @@ impl Link {
             let ticks = first
                 .wait
                 .map_or(0, |it| u32::from(it.all > 0) + u32::from(it.least > 0));
-            SERVER_TICK * ticks + transfer_time(first.bytes)
+            SERVER_TICK * ticks + transfer_time(first.unseen_bytes)
         });
         self.connection.active_at + limit + allowance
     }

@@ -62,6 +62,8 @@ impl Link {
         primary: &mut Primary,
         cx: &mut Context,
     ) -> Result<Verdict, Error> {
+        let replies = &mut self.connection.replies.range(..sent.own_replies);
+        sent.batch.read(replies, &mut self.outcomes);
         let start = sent.own_replies + usize::from(sent.writes_marker);
         let mut behind = self.connection.replies.range(start..sent.all_replies);
         let wait = sent.wait.unwrap_or_default();
@@ -86,18 +88,29 @@ impl Link {
         {
             (primary.facts.has_info, is_itemized) = (true, true);
             primary.learn(&info, scope, cx)?;
+            self.epoch = Some(primary.epoch);
         }
         primary.facts.heard_at = primary.facts.heard_at.max(sent.at);
         if count >= wait.most() {
             self.pace.note_trip(cx.now - sent.at, sent.bytes_ahead);
         }
 
+        let is_write = |(job, outcome): (&Job, _)| {
+            job.needs_replicas()
+                && matches!(outcome, &Outcome::Answer(Answer::Done | Answer::Fenced(_)))
+        };
+        let has_written = sent.batch.jobs.iter().zip(&self.outcomes).any(is_write);
+        if !has_written {
+            primary.replicas.note_no_write(wait, count);
+        }
         let is_exempt =
-            sent.wait.is_none() || primary.replicas.without_wait || cx.settings.replicas == Some(0);
+            !has_written || primary.replicas.without_wait || cx.settings.replicas == Some(0);
         let has_waited = is_exempt || primary.replicas.note(wait, count, cx.now);
-        if let (true, Some(stored), Some(time)) = (sent.reads_marker, behind.next(), behind.next())
+        if sent.reads_marker
+            && let (Some(stored), Some(time), Some(watchers)) =
+                (behind.next(), behind.next(), behind.next())
         {
-            primary.read_marker(stored, time, cx.now);
+            primary.read_marker([stored, time, watchers], cx.now);
         }
         if is_exempt {
             let refusal = primary
@@ -126,10 +139,7 @@ impl Link {
     ) -> Result<(), Error> {
         let SentBatch { mut batch, at, .. } = sent;
         let mut outcomes = mem::take(&mut self.outcomes);
-        batch.read(
-            &mut self.connection.replies.drain(..sent.all_replies),
-            &mut outcomes,
-        );
+        self.connection.replies.drain(..sent.all_replies);
         let refusal = sent.info.and_then(|_| primary.refusal(cx));
         let (unconfirmed, mut fault) = match &verdict {
             Verdict::Fails(error) => (Some(error), None),
@@ -234,7 +244,9 @@ impl Link {
             self.pace.note_records(bytes);
         }
         self.outcomes = outcomes;
-        self.spare_jobs.push(batch.jobs);
+        if batch.jobs.capacity() > 0 {
+            self.spare_jobs.push(batch.jobs);
+        }
         fault.map_or(Ok(()), Err)
     }
 

@@ -23,6 +23,10 @@ const QUIET: Duration = Duration::from_millis(250);
 const LIST_EVERY: Duration = Duration::from_secs(1);
 const INSPECT_EVERY: Duration = Duration::from_secs(10);
 
+/// A flood of new work is refused in parts, with a pause in which renewals can be made.
+const REFUSALS_AT_ONCE: usize = 1024;
+const BREATHER: Duration = Duration::from_millis(1);
+
 impl Link {
     pub(super) fn send(
         &mut self,
@@ -98,9 +102,12 @@ impl Link {
     ) -> (Vec<Job>, usize) {
         let (now, read_limit) = (cx.now, self.pace.read_limit);
         let (mut jobs, mut bytes) = (self.spare_jobs.pop().unwrap_or_default(), 0);
+        let mut refused = 0;
         while jobs.len() < most_jobs
             && let Some(mut job) = backlog.pop_if(|job| {
-                bytes + job.weight(read_limit) <= most_bytes || bytes + self.in_flight.bytes == 0
+                let fits = bytes + job.weight(read_limit) <= most_bytes
+                    || bytes + self.in_flight.bytes == 0;
+                fits && !(self.resume_at.is_some() && job.is_acquire())
             })
         {
             let answer = match refusal {
@@ -119,6 +126,10 @@ impl Link {
             };
             if let Some(answer) = answer {
                 primary.answer(&job, now, answer, cx);
+                refused += 1;
+                self.resume_at = self
+                    .resume_at
+                    .or((refused == REFUSALS_AT_ONCE).then(|| now + BREATHER));
                 continue;
             }
             if job.carrier() == Carrier::Set && primary.contended.contains(&job.request.key, now) {
@@ -149,8 +160,11 @@ impl Link {
             primary.replicas.without_wait = false;
             primary.replicas.search();
         }
-        let reads_marker =
-            info.is_some() && now - self.listed_at >= LIST_EVERY && primary.uses_marker(cx);
+        let was_idle = now - self.listed_at > 3 * LIST_EVERY;
+        primary.is_unfamiliar |= was_idle && !self.is_bulk;
+        let reads_marker = info.is_some()
+            && now - self.listed_at >= LIST_EVERY
+            && primary.uses_marker(was_idle, cx);
         if info.is_some() && now - self.listed_at >= LIST_EVERY {
             self.listed_at = now;
         }
@@ -159,7 +173,7 @@ impl Link {
             .any(Job::needs_replicas)
             .then(|| primary.replicas.plan(cx));
         // After a read, so that what others have stored is taken in before it is written over.
-        let marker = (!reads_marker && primary.uses_marker(cx))
+        let marker = (!reads_marker && primary.uses_marker(false, cx))
             .then(|| primary.replicas.marker())
             .flatten();
         let marker = marker.and_then(|it| {
@@ -181,6 +195,15 @@ impl Link {
         if wait.is_some_and(|wait| wait.all > 0 && wait.least == 0) {
             cx.out.events.push(Event::Delay(brief + SERVER_TICK));
         }
+        let unseen_bytes = match cx.settings.sees_bytes {
+            true => batch
+                .jobs
+                .iter()
+                .filter_map(Job::payload)
+                .map(<[u8]>::len)
+                .sum(),
+            false => bytes,
+        };
         let mut own_replies = 0;
         let all_replies = self.connection.send(cx, |commands: &mut Commands| {
             batch.write(&mut self.loaded, &mut sender, commands);
@@ -226,6 +249,7 @@ impl Link {
             batch,
             at: now,
             bytes,
+            unseen_bytes,
             bytes_ahead: self.in_flight.bytes,
             own_replies,
             all_replies,

@@ -58,7 +58,7 @@ end
 
 -- Takes a place, or keeps it. Gives at most how many are ahead, and how long the place lasts.
 local function join(queue, head, tail, permits, channel, tag)
-  local stored = queue.length > 0 and redis.call('HGET', queue.name, head)
+  local stored = first_waiter(queue) and redis.call('HGET', queue.name, head)
   local ticket = stored and select(6, cmsgpack.unpack(stored)) or queue.joined + 1
   local ahead = math.min(stored and queue.length - 1 or queue.length, ticket - queue.served)
   if head == queue.first then ahead, queue.front = 0, nil end

@@ -10,9 +10,8 @@ local function release(key, queue_name, request)
 
   local queue = load_queue(queue_name)
   local is_free = ours and drop(key, head, permits)
-  if not ours then
-    leave(queue, head)
-  elseif is_free then
+  leave(queue, head)
+  if is_free then
     queue.changed, queue.life, queue.sweep_at = queue.stored or queue.changed, nil, 0
     if permits == 1 and queue.name and (successor == '1' or queue.length > 0) then count_handover(queue) end
   end
