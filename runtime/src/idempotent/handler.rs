@@ -11,6 +11,9 @@ use std::sync::OnceLock;
 use super::name;
 use super::record::{Header, Origin, Rivals};
 
+/// In the path of the copy that an attribute makes of a body, to see its type. It never runs.
+const COPY: &str = "::__fnlock_copy";
+
 /// An `#[idempotent]` function, as it is written.
 pub struct Site {
     /// Gives the type name of a closure in the `static` that holds this.
@@ -81,14 +84,18 @@ impl Site {
         self.template.split("<>").next().unwrap_or_default()
     }
 
+    fn all() -> impl Iterator<Item = &'static Self> {
+        inventory::iter::<&Self>.into_iter().copied()
+    }
+
     fn others(&self) -> impl Iterator<Item = &'static Self> {
-        let sites = inventory::iter::<&Self>.into_iter().copied();
-        sites.filter(move |site| !std::ptr::eq(*site, self))
+        let is_copy = |site: &Self| (site.location)().contains(COPY);
+        Self::all().filter(move |site| !std::ptr::eq(*site, self) && !is_copy(site))
     }
 
     fn rivals(&self) -> Rivals {
         // Where the platform cannot list functions, there may be any.
-        if inventory::iter::<&Self>.into_iter().count() == self.others().count() {
+        if !Self::all().any(|site| std::ptr::eq(site, self)) {
             return Rivals::Namesakes;
         }
         let path = self.path();
@@ -117,10 +124,9 @@ impl Handler {
     fn new(site: &'static Site, closure: &'static str, selectors: &[&dyn Display]) -> Self {
         let ((name, types), rivals) = match site.given_name {
             None => (name::function_of(closure), site.rivals()),
-            // A given name is there to survive a move, that of these types too.
             Some(given) => {
                 let selectors: Vec<_> = selectors.iter().map(ToString::to_string).collect();
-                let types = name::without_modules(&name::data_types(&selectors.join(", ")));
+                let types = name::data_types(&selectors.join(", "));
                 ((given.to_owned(), types), Rivals::None)
             }
         };
@@ -132,6 +138,11 @@ impl Handler {
             rivals,
             next: OnceLock::new(),
         }
+    }
+
+    /// Whether its name is worked out at each call, so that no list has it.
+    pub(super) fn has_computed_name(&self) -> bool {
+        self.site.given_name == Some("")
     }
 
     pub(super) fn origin(&self) -> Origin<'_> {
@@ -154,15 +165,7 @@ impl Handler {
     /// is for all.
     pub(super) fn has_types_of(&self, record: &Header) -> bool {
         let theirs = record.origin.types;
-        theirs.is_empty()
-            || self.types.is_empty()
-            || theirs == self.types
-            || (self.site.given_name.is_some() && self.selects(theirs))
-    }
-
-    /// For a record from before the function had its name given, as its path.
-    fn selects(&self, all_types: &str) -> bool {
-        name::without_modules(all_types) == self.types
+        theirs.is_empty() || self.types.is_empty() || theirs == self.types
     }
 
     /// Whether a record under another name is this handler's own, from before a move or a rename.

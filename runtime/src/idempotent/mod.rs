@@ -22,7 +22,7 @@ pub use self::call::RecordCall;
 use self::fingerprint::Fingerprint;
 use self::handler::Handler;
 pub use self::handler::Site;
-use self::record::{Header, Record};
+use self::record::{Header, Record, Rivals};
 pub use self::replay::{FinalErrors, Replay};
 use crate::lock::Caller;
 use crate::{Error, ErrorKind, Lease, LockRequest, OnLost, observe};
@@ -271,11 +271,19 @@ impl IdempotentRequest {
 
     fn header(&self) -> Header<'_> {
         let fingerprint = self.fingerprint.as_ref();
+        let mut origin = self.handler.map(Handler::origin).unwrap_or_default();
+        // No function has this path, so one would otherwise take it for its own from before a move.
+        let looks_like_a_path =
+            self.handler.is_none_or(Handler::has_computed_name) && self.name.contains("::");
+        if looks_like_a_path {
+            origin.rivals = Rivals::Namesakes;
+        }
         Header {
             name: &self.name,
             fingerprint: fingerprint.map(|fingerprint| &fingerprint.digest),
-            origin: self.handler.map(Handler::origin).unwrap_or_default(),
-            needs_format_2: self.handler.is_some_and(Handler::must_record_origin)
+            origin,
+            needs_format_2: looks_like_a_path
+                || self.handler.is_some_and(Handler::must_record_origin)
                 || fingerprint.is_some_and(|fingerprint| fingerprint.format_1.is_some()),
         }
     }

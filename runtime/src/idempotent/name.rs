@@ -52,11 +52,6 @@ pub(super) fn same_on_every_compiler(name: &str) -> String {
     name.replace('!', "Infallible")
 }
 
-/// `shop::Card<shop::Visa>` becomes `Card<Visa>`.
-pub(super) fn without_modules(types: &str) -> String {
-    tokens(types).map(last_segment).collect()
-}
-
 pub(super) fn last_segment(path: &str) -> &str {
     path.rsplit_once("::").map_or(path, |(_, last)| last)
 }

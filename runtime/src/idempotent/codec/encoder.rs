@@ -188,7 +188,7 @@ impl Encoder {
 /// presents a set as a sequence, so only its type tells.
 fn is_unordered(collection: &str) -> bool {
     let path = collection.split('<').next().unwrap_or_default();
-    path.ends_with("HashSet")
+    (path.ends_with("HashSet") && !path.ends_with("LinkedHashSet"))
         || path.ends_with("::BinaryHeap")
         || path.contains("std::collections::hash::")
 }

@@ -312,3 +312,25 @@ fn a_field_that_is_none_is_no_part_of_a_payload() {
     );
     assert_ne!(payload(&(None::<u8>, 1)), payload(&(1, None::<u8>)));
 }
+
+#[test]
+fn the_order_of_a_set_that_keeps_one_counts() {
+    struct LinkedHashSet([u8; 2]);
+    impl<'a> IntoIterator for &'a LinkedHashSet {
+        type Item = &'a u8;
+        type IntoIter = std::slice::Iter<'a, u8>;
+
+        fn into_iter(self) -> Self::IntoIter {
+            self.0.iter()
+        }
+    }
+    impl Serialize for LinkedHashSet {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_seq(self)
+        }
+    }
+    assert_ne!(
+        payload(&LinkedHashSet([1, 2])),
+        payload(&LinkedHashSet([2, 1]))
+    );
+}
