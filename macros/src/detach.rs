@@ -1,7 +1,7 @@
 //! Finds whether a function can be detached, and writes the questions that the runtime answers
 //! from its types: is it a web handler, and is its future `Send`?
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -45,7 +45,7 @@ impl Detach {
     pub fn by_default(function: &Function) -> Option<Self> {
         let signature = &function.signature;
         let body = function.body.stream();
-        let is_recursive = mentions(body.clone(), &|word| *word == signature.ident)
+        let is_recursive = calls(body.clone(), &signature.ident)
             && mentions(body, &|word| word == "pin" || word == "boxed");
         // Without a copy, a body that is not `Send` would not compile. A routed one always is.
         let is_unroutable = parameters(function).any(|parameter| is_number(&parameter.ty));
@@ -84,7 +84,7 @@ impl Detach {
             }
             kind = code!(#detach::about(__output).output(#kind));
         }
-        if !can_be_copied(function) {
+        if !self.can_copy(function) {
             let output = is(&nameable_output(&detach, function));
             let parameters = match self {
                 Self::IfHandler => is(&code!((#(#types,)*))),
@@ -116,6 +116,29 @@ impl Detach {
             #detach::by_copy(#kind, __copy).mode()
         })
     }
+
+    /// Whether the function would compile a second time, as an item inside itself.
+    fn can_copy(self, function: &Function) -> bool {
+        let Function {
+            signature, body, ..
+        } = function;
+        let mut searched: TokenStream = parameters(function)
+            .flat_map(|it| {
+                let ty = &it.ty;
+                quote!(#ty,)
+            })
+            .collect();
+        // Unasked, the copy is made of functions that are no handlers too, and must not break them.
+        if self == Self::IfHandler {
+            let (output, bounds) = (&signature.output, &signature.generics.where_clause);
+            let generics = &signature.generics;
+            searched.extend(quote!(#generics #output, #bounds, #body));
+        }
+        matches!(function.shape, Shape::Async)
+            && signature.receiver().is_none()
+            && !needs_its_place(function)
+            && !outer_generics::possible_in(searched, signature)
+    }
 }
 
 fn parameters(function: &Function) -> impl Iterator<Item = &PatType> {
@@ -127,15 +150,6 @@ fn parameters(function: &Function) -> impl Iterator<Item = &PatType> {
             FnArg::Typed(typed) => Some(typed),
             FnArg::Receiver(_) => None,
         })
-}
-
-/// Whether the function would compile a second time, as an item inside itself.
-fn can_be_copied(function: &Function) -> bool {
-    let signature = &function.signature;
-    matches!(function.shape, Shape::Async)
-        && signature.receiver().is_none()
-        && !needs_its_place(function)
-        && !parameters(function).any(|it| outer_generics::possible_in(&it.ty, signature))
 }
 
 /// Whether it uses the `impl` around it, or defines what can exist only once.
@@ -198,6 +212,32 @@ fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
     tokens.into_iter().any(|token| match token {
         TokenTree::Ident(word) => is_wanted(&word),
         TokenTree::Group(group) => mentions(group.stream(), is_wanted),
+        _ => false,
+    })
+}
+
+/// Whether `tokens` call the function `name` of this module or type, as `bank.name()` does not.
+fn calls(tokens: TokenStream, name: &Ident) -> bool {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let is =
+        |token: &TokenTree, mark| matches!(token, TokenTree::Punct(it) if it.as_char() == mark);
+    tokens.iter().enumerate().any(|(index, token)| match token {
+        TokenTree::Group(group) => calls(group.stream(), name),
+        TokenTree::Ident(word) if word == name => {
+            let is_ours = match &tokens[..index] {
+                [.., owner, a, b] if is(a, ':') && is(b, ':') => {
+                    matches!(owner, TokenTree::Ident(it) if it == "Self" || it == "self" || it == "crate")
+                }
+                [.., dot] => !is(dot, '.'),
+                [] => true,
+            };
+            let is_call = match &tokens[index + 1..] {
+                [TokenTree::Group(next), ..] => next.delimiter() == Delimiter::Parenthesis,
+                [a, b, c, ..] => is(a, ':') && is(b, ':') && is(c, '<'),
+                _ => false,
+            };
+            is_ours && is_call
+        }
         _ => false,
     })
 }

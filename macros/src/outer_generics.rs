@@ -1,11 +1,11 @@
 //! Guesses whether a function uses the parameters of an `impl<T>` around it, which a macro cannot see.
 
-use proc_macro2::{Ident, TokenStream, TokenTree};
-use quote::ToTokens;
-use syn::{Signature, Type};
+use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
+use syn::Signature;
 
-/// Types without arguments that handlers take, and that nobody would name a parameter after.
-const WELL_KNOWN: &str = "String Bytes HeaderMap HttpRequest Method Multipart Uri Uuid Locks";
+/// Names that handlers use without arguments, and that hardly anybody gives to a parameter.
+const WELL_KNOWN: &str = "Arc Box Bytes Duration Error HeaderMap HttpRequest HttpResponse \
+    IntoResponse Locks Method Multipart None Rc Responder Send StatusCode String Sync Uri Uuid Vec";
 
 /// Whether `tokens` have a name such as `T` or `DB`.
 pub fn likely_in(tokens: TokenStream, signature: &Signature) -> bool {
@@ -14,9 +14,9 @@ pub fn likely_in(tokens: TokenStream, signature: &Signature) -> bool {
     })
 }
 
-/// Whether `ty` has a name such as `Store`.
-pub fn possible_in(ty: &Type, signature: &Signature) -> bool {
-    has_candidate(ty.to_token_stream(), signature, &|name| {
+/// Whether `tokens` have a name such as `Store`.
+pub fn possible_in(tokens: TokenStream, signature: &Signature) -> bool {
+    has_candidate(tokens, signature, &|name| {
         !WELL_KNOWN.split(' ').any(|known| known == name)
     })
 }
@@ -37,7 +37,9 @@ fn has_candidate(
         TokenTree::Ident(word) => {
             let name = word.to_string();
             let ends_a_path = index >= 2 && is_at(index - 1, ':') && is_at(index - 2, ':');
+            let is_constructor = matches!(tokens.get(index + 1), Some(TokenTree::Group(it)) if it.delimiter() == Delimiter::Parenthesis);
             name.starts_with(char::is_uppercase)
+                && !is_constructor
                 && !ends_a_path
                 && !is_at(index + 1, '<')
                 && !is_own(word, signature)

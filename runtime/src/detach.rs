@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tracing::Span;
 
 use crate::shutdown::InFlight;
-use crate::{Locks, current, observe};
+use crate::{Locks, current, engine, lock, observe};
 
 /// Until it is dropped it is part of its caller's task, so it costs no spawn and sees that task's
 /// locals. [`Locks::shutdown`] waits for it either way.
@@ -20,6 +20,8 @@ pub struct Detach<F: Future + ?Sized> {
     work: Option<Work<F>>,
     /// Without one, the work counts as started when it is first polled.
     started: Option<Started>,
+    /// How many locked bodies it is a part of.
+    outer_bodies: usize,
     spawn: Spawn<F>,
 }
 
@@ -36,6 +38,7 @@ struct Work<F: ?Sized> {
 struct Surroundings {
     span: Span,
     scope: Option<Locks>,
+    runtime: Option<Handle>,
 }
 
 /// Set by work that has passed the point up to which it may be cancelled.
@@ -52,8 +55,16 @@ impl<F: Future + ?Sized> Detach<F> {
         Self {
             work: Some(work),
             started: None,
+            outer_bodies: 0,
             spawn,
         }
+    }
+
+    /// If it is called from a locked body, the work is cancelled along with that body, whose lock
+    /// it would otherwise outlive.
+    pub(crate) fn within_outer_locks(mut self) -> Self {
+        self.outer_bodies = lock::enclosing_bodies(None);
+        self
     }
 
     /// A drop before `started` is set cancels the work.
@@ -88,6 +99,7 @@ impl<F: Future + ?Sized> Future for Detach<F> {
             work.surroundings.get_or_insert_with(|| Surroundings {
                 span: Span::current(),
                 scope: current::scoped(),
+                runtime: Handle::try_current().ok(),
             });
             self.work = Some(work);
         }
@@ -100,6 +112,8 @@ impl<F: Future + ?Sized> Drop for Detach<F> {
         if let Some(work) = self.work.take()
             && work.surroundings.is_some()
             && self.started.as_ref().is_none_or(Started::is_set)
+            // A body is on the stack only while it is polled, and not while it is dropped.
+            && lock::enclosing_bodies(None) >= self.outer_bodies
         {
             (self.spawn)(Orphan {
                 work,
@@ -156,8 +170,14 @@ pub(crate) fn spawn<F: Future + Send + ?Sized + 'static>(orphan: Orphan<F>) {
         system.arbiter().spawn(orphan);
         return;
     }
-    if let Ok(runtime) = Handle::try_current() {
-        runtime.spawn(orphan);
+    let surroundings = orphan.work.surroundings.as_ref();
+    match surroundings.and_then(|surroundings| surroundings.runtime.clone()) {
+        Some(runtime) => _ = runtime.spawn(orphan),
+        // It has got this far without tokio, so any thread will do.
+        None => {
+            let thread = std::thread::Builder::new().name("fnlock-detached".into());
+            _ = thread.spawn(|| engine::block_on(orphan));
+        }
     }
 }
 

@@ -2,57 +2,35 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use tokio::sync::Notify;
 
 use crate::engine::block_on;
-use crate::{Locks, observe};
+use crate::{Locks, lock, observe};
 
 /// Under the 30 s that Kubernetes and ECS leave between SIGTERM and SIGKILL.
 const DEFAULT_LIMIT: Duration = Duration::from_secs(25);
+const POLL: Duration = Duration::from_millis(5);
 
-/// Counts the detached calls and the requests under a layer. The engine cannot: they may hold no
-/// lock just now.
+/// The bodies, the detached calls and the requests under a layer, which its `Arc` counts. The
+/// engine cannot: it does not tell a body from a guard, and a request may hold no lock just now.
 #[derive(Default)]
-pub(crate) struct Requests {
-    count: AtomicUsize,
-    none_left: Notify,
-}
+pub(crate) struct Requests;
 
 /// One of the [`Requests`], until it is dropped.
-pub(crate) struct InFlight(Arc<Requests>);
-
-impl Requests {
-    fn is_empty(&self) -> bool {
-        self.count.load(Ordering::SeqCst) == 0
-    }
-
-    async fn ended(&self) {
-        let none_left = self.none_left.notified();
-        if !self.is_empty() {
-            none_left.await;
-        }
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        if self.0.count.fetch_sub(1, Ordering::SeqCst) == 1 {
-            self.0.none_left.notify_waiters();
-        }
-    }
+pub(crate) struct InFlight {
+    _counted: Arc<Requests>,
 }
 
 impl Locks {
     /// Waits until no work is under way, for at most 25 s. Call it before the process exits, once
     /// it has stopped taking new work.
     ///
-    /// That covers the bodies that are running, the guards that are held, the requests under a web
-    /// layer, and the releases and records that Redis has yet to confirm. So drop your own guards
-    /// first, and do not call it from a locked body.
+    /// That covers the bodies that are running, the requests under a web layer, and the releases
+    /// and records that Redis has yet to confirm. It does not wait for a [`Guard`](crate::Guard).
+    /// Do not call it from a detached body or a request, which it would wait for.
     ///
     /// It stops and releases nothing, and this `Locks` stays usable.
     ///
@@ -69,13 +47,15 @@ impl Locks {
     ///
     /// Dropping the future only ends the wait.
     pub async fn shutdown_within(&self, limit: Duration) {
-        let (engine, requests) = (self.engine(), &self.0.requests);
+        let engine = self.engine();
         let drained = async {
-            // A request may take a lock, and another may arrive while that is released.
+            // Work may begin while earlier work is being released.
             loop {
-                requests.ended().await;
+                while self.has_other_work() {
+                    engine.sleep(POLL).await;
+                }
                 engine.idle(Duration::MAX).await;
-                if requests.is_empty() {
+                if !self.has_other_work() {
                     break;
                 }
             }
@@ -96,7 +76,15 @@ impl Locks {
     }
 
     pub(crate) fn in_flight(&self) -> InFlight {
-        self.0.requests.count.fetch_add(1, Ordering::SeqCst);
-        InFlight(self.0.requests.clone())
+        let _counted = self.0.requests.clone();
+        InFlight { _counted }
+    }
+
+    /// Whether anything is in flight but the bodies that are asking.
+    fn has_other_work(&self) -> bool {
+        let in_flight = Arc::strong_count(&self.0.requests) - 1;
+        // Work that has ended has handed its release to the engine.
+        fence(Ordering::Acquire);
+        in_flight > lock::enclosing_bodies(Some(self))
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::pin::Pin;
 
 use crate::Locks;
-use crate::detach::{self, Detach};
+use crate::detach::{self, Detach, Spawn};
 use crate::shutdown::InFlight;
 
 /// Stands for a type.
@@ -68,9 +68,33 @@ pub struct Handler;
 pub struct Asked;
 
 /// A function whose call is to be detached.
-pub trait Detaches {}
-impl Detaches for Handler {}
-impl Detaches for Asked {}
+pub trait Detaches {
+    /// Whether the user has said so.
+    const IS_ASKED: bool;
+}
+
+impl Detaches for Handler {
+    const IS_ASKED: bool = false;
+}
+
+impl Detaches for Asked {
+    const IS_ASKED: bool = true;
+}
+
+/// What must be known of a function's future. Asking whether it is `Send` fails to compile in
+/// mutual recursion, so an ordinary function is not asked.
+pub trait Needs {
+    /// `F`, or nothing.
+    type Of<F>;
+}
+
+impl Needs for Ordinary {
+    type Of<F> = ();
+}
+
+impl<Kind: Detaches> Needs for Kind {
+    type Of<F> = F;
+}
 
 /// What the frameworks take for an extractor or a response, though any function may use it.
 pub trait PlainData {}
@@ -150,7 +174,7 @@ pub struct Copied<F>(Is<F>);
 pub struct Signature<Parameters, Output>(Is<(Parameters, Output)>);
 
 /// For [`Copied`].
-pub fn by_copy<Kind, F>(_: Kind, _: Is<F>) -> Question<(Kind, Copied<F>)> {
+pub fn by_copy<Kind: Needs, F>(_: Kind, _: Is<F>) -> Question<(Kind, Copied<Kind::Of<F>>)> {
     about(PhantomData)
 }
 
@@ -161,11 +185,14 @@ pub fn by_signature<Kind, P, R>(_: Kind, _: Is<P>, _: Is<R>) -> Question<(Kind, 
 
 /// Says that `mode` gives `$mode` for the types that pass the test.
 macro_rules! has_mode {
-    ($mode:ident, $test:literal, $type:ty, $($generics:tt)*) => {
-        impl<Next, $($generics)*> Try<$test, $type, Next> {
+    ($mode:ident, $test:literal, ($kind:ty, $evidence:ty), $($generics:tt)*) => {
+        impl<Next, $($generics)*> Try<$test, ($kind, $evidence), Next> {
             /// How the call is run.
             pub fn mode(&self) -> $mode {
-                $mode(None)
+                $mode(Terms {
+                    is_asked: <$kind>::IS_ASKED,
+                    in_flight: None,
+                })
             }
         }
     };
@@ -191,10 +218,10 @@ impl<T> Otherwise<T> {
 /// Dropping the call cancels it.
 pub struct Attached;
 /// A dropped call becomes a task of its runtime.
-pub struct AnyThread(Option<InFlight>);
+pub struct AnyThread(Terms);
 /// A dropped call becomes a task of its thread.
 #[cfg(feature = "actix-web")]
-pub struct ThisThread(Option<InFlight>);
+pub struct ThisThread(Terms);
 
 impl Attached {
     /// Nothing to count.
@@ -216,7 +243,7 @@ type Erased<T> = dyn Future<Output = T> + Send;
 impl AnyThread {
     /// Has `shutdown` wait for the call.
     pub fn count_in(&mut self, locks: Option<&Locks>) {
-        self.0 = in_flight(locks);
+        self.0.count_in(locks);
     }
 
     /// Makes the call from its parts.
@@ -226,7 +253,7 @@ impl AnyThread {
         call: impl FnOnce(P) -> F,
     ) -> Result<Detach<Erased<F::Output>>, P> {
         let call: Pin<Box<Erased<F::Output>>> = Box::pin(call(parts));
-        Ok(Detach::new(self.0, call, detach::spawn))
+        Ok(self.0.detach(call, detach::spawn))
     }
 }
 
@@ -234,7 +261,7 @@ impl AnyThread {
 impl ThisThread {
     /// Has `shutdown` wait for the call.
     pub fn count_in(&mut self, locks: Option<&Locks>) {
-        self.0 = in_flight(locks);
+        self.0.count_in(locks);
     }
 
     /// Makes the call from its parts. It stays `Send` if it is.
@@ -243,15 +270,27 @@ impl ThisThread {
         parts: P,
         call: impl FnOnce(P) -> F,
     ) -> Result<Detach<F>, P> {
-        Ok(Detach::new(
-            self.0,
-            Box::pin(call(parts)),
-            detach::spawn_local,
-        ))
+        Ok(self.0.detach(Box::pin(call(parts)), detach::spawn_local))
     }
 }
 
-fn in_flight(locks: Option<&Locks>) -> Option<InFlight> {
-    let current = || Some(Locks::current().ok()?.in_flight());
-    locks.map(Locks::in_flight).or_else(current)
+struct Terms {
+    is_asked: bool,
+    in_flight: Option<InFlight>,
+}
+
+impl Terms {
+    fn count_in(&mut self, locks: Option<&Locks>) {
+        let current = || Some(Locks::current().ok()?.in_flight());
+        self.in_flight = locks.map(Locks::in_flight).or_else(current);
+    }
+
+    fn detach<F: Future + ?Sized>(self, call: Pin<Box<F>>, spawn: Spawn<F>) -> Detach<F> {
+        let call = Detach::new(self.in_flight, call, spawn);
+        if self.is_asked {
+            call
+        } else {
+            call.within_outer_locks()
+        }
+    }
 }

@@ -212,11 +212,13 @@ impl Engine {
         _ = woken.await;
     }
 
-    /// Waits until no claim is held or closing, or for `limit`.
+    /// Waits until no claim is closing, or for `limit`.
     pub(crate) async fn idle(&self, limit: Duration) {
         self.change(|state, now| state.core.machine.recheck(now));
         let until = Time::now() + limit;
-        while self.change(|state, now| now < until && state.core.machine.holds_or_closes()) {
+        while self
+            .change(|state, now| now < until && state.core.machine.is_closing_before(u64::MAX))
+        {
             self.sleep(DRAIN_POLL).await;
         }
     }

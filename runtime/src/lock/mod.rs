@@ -15,6 +15,7 @@ pub(crate) use self::acquire::{Acquired, Caller};
 pub use self::body::MaybeRunning;
 pub use self::guard::Guard;
 pub use self::lease::Lease;
+pub(crate) use self::nesting::enclosing_bodies;
 pub(crate) use self::request::MAX_KEYS;
 pub use self::request::{LockRequest, OnLost};
 pub(crate) use self::run::conclude;

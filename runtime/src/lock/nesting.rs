@@ -44,6 +44,13 @@ pub(super) fn pop(slot: &mut Option<Frame>) {
     }
 }
 
+/// How many bodies the calling code is inside: those of `locks`, or of any.
+pub(crate) fn enclosing_bodies(locks: Option<&crate::Locks>) -> usize {
+    let counts = |frame: &&Frame| locks.is_none_or(|locks| frame.locks == locks.identity());
+    let count = FRAMES.try_with(|frames| frames.borrow().iter().filter(counts).count());
+    count.unwrap_or_default()
+}
+
 /// Looks at the innermost frame that holds `key`.
 fn innermost<T>(
     lease_of: &crate::Locks,

@@ -16,6 +16,7 @@ use super::nesting::{self, Frame};
 use super::{Caller, Guard, Lease, LockRequest, OnLost};
 use crate::clock::Time;
 use crate::engine::{CloseAction, Loss};
+use crate::shutdown::InFlight;
 use crate::{Error, observe};
 
 /// A call that has its lock, or the reason why not. Run the body if [`running`](Self::running)
@@ -65,6 +66,8 @@ pub struct Running {
     is_nested: bool,
     started: bool,
     interruption: Option<Interruption>,
+    /// After the guard, so that `shutdown` sees the body until it can see the release.
+    _in_flight: InFlight,
 }
 
 /// How a body ended, other than by returning.
@@ -91,6 +94,7 @@ impl Running {
             is_nested: guard.handles.iter().any(|handle| handle.outer.is_some()),
             started: false,
             interruption: None,
+            _in_flight: guard.locks.in_flight(),
             guard,
         }
     }

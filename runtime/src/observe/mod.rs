@@ -53,7 +53,7 @@ pub(crate) fn responded(status: u16, error: &Error) {
 }
 
 pub(crate) fn unflushed() {
-    warn!(target: TARGET, "bodies, guards, releases or records were still pending at the end of the shutdown's time limit");
+    warn!(target: TARGET, "bodies, releases or records were still pending at the end of the shutdown's time limit");
 }
 
 pub(crate) fn cut_short() {

@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use fnlock::{Error, ErrorKind, Locks, Status, distributed_lock, idempotent};
 use fnlock_tests::{PATIENCE, begin, in_time, until_waiters};
+use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tracing::{Instrument, Span};
 
@@ -45,7 +46,7 @@ async fn outlives_its_caller(locks: &Locks, call: impl Future) -> bool {
     let is_held = matches!(locks.inspect("k").await.unwrap(), Status::Held { .. });
     step.go_on.notify_waiters();
     in_time(locks.shutdown()).await;
-    let has_ended = futures_util::FutureExt::now_or_never(step.ended.notified()).is_some();
+    let has_ended = step.ended.notified().now_or_never().is_some();
     assert!(is_held || !has_ended, "it ran on without its lock");
     has_ended
 }
@@ -345,4 +346,139 @@ async fn sixteen_functions_with_owned_parameters_can_call_each_other_and_be_spaw
     let ordinary = tokio::spawn(Locks::memory().scope(ordinary::a(1)));
     let handlers = tokio::spawn(Locks::memory().scope(handlers::a(1)));
     assert!(ordinary.await.unwrap().is_ok() && handlers.await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn a_handler_that_calls_something_else_of_its_name_detaches() {
+    mod bank {
+        pub async fn refund() {
+            super::step().await;
+        }
+    }
+
+    #[distributed_lock(key = "k")]
+    async fn refund() -> StatusCode {
+        std::pin::pin!(bank::refund()).await;
+        StatusCode::OK
+    }
+
+    assert!(detaches(refund()).await);
+}
+
+#[distributed_lock(key = "inner")]
+async fn inner_handler() -> StatusCode {
+    step().await;
+    StatusCode::OK
+}
+
+#[tokio::test]
+async fn a_handler_does_not_outlive_the_locked_body_that_calls_it() {
+    let locks = Locks::memory();
+    let call = locks.lock("k").run(|_| inner_handler());
+    assert!(!outlives_its_caller(&locks, call).await);
+}
+
+#[tokio::test]
+async fn a_handler_that_a_locked_body_gives_up_on_goes_on() {
+    let locks = Locks::memory();
+    let call = locks.lock("k").run(async |_| {
+        assert!(outlives_its_caller(&locks, inner_handler()).await);
+    });
+    call.await.unwrap();
+}
+
+#[test]
+fn a_call_goes_on_wherever_it_is_dropped() {
+    #[distributed_lock(key = "k", detach)]
+    async fn pay(bank: Arc<Step>, uses_tokio: bool) -> Result<(), Error> {
+        bank.started.notify_one();
+        bank.go_on.notified().await;
+        if uses_tokio {
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        bank.ended.notify_one();
+        Ok(())
+    }
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    for uses_tokio in [true, false] {
+        let (locks, bank) = (Locks::memory(), Arc::new(Step::default()));
+        let mut call = Box::pin(locks.scope(pay(bank.clone(), uses_tokio)));
+        fnlock_tests::wait_for("the body starts", || {
+            let _entered = uses_tokio.then(|| runtime.enter());
+            assert!((&mut call).now_or_never().is_none());
+            bank.started.notified().now_or_never()
+        });
+        drop(call);
+        bank.go_on.notify_one();
+        locks.shutdown_blocking();
+        assert!(bank.ended.notified().now_or_never().is_some());
+    }
+}
+
+#[idempotent(key = "stacked:<id>")]
+#[distributed_lock(key = "k")]
+async fn stacked(Path(id): Path<u8>) -> AppResult<u8> {
+    Ok(2)
+}
+
+#[tokio::test]
+async fn a_handler_under_both_attributes_is_not_its_own_rival() {
+    let redis = fnlock_tests::Server::start();
+    let record = format!("fnlock1:R:{}:\0\0\0\x08web::old-V\x01", "0".repeat(32));
+    redis.query::<()>(&["SET", "stacked:1", &record, "EX", "600"]);
+    let locks = Locks::connect(redis.url()).await.unwrap();
+    assert_eq!(locks.scope(stacked(Path(1))).await.ok(), Some(1));
+}
+
+trait Shelf {
+    fn count() -> u8;
+}
+
+impl Shelf for &str {
+    fn count() -> u8 {
+        1
+    }
+}
+
+impl<Store: Shelf> Api<Store> {
+    #[distributed_lock(key = "k")]
+    async fn with_a_type_in_its_body() -> Result<u8, Error> {
+        Ok(Store::count())
+    }
+
+    #[distributed_lock(key = "k")]
+    async fn with_a_type_in_its_result() -> Result<Option<Store>, Error> {
+        Ok(None)
+    }
+
+    #[distributed_lock(key = "k")]
+    async fn handler_with_a_type_in_its_body() -> AppResult<String> {
+        step().await;
+        Ok(Store::count().to_string())
+    }
+}
+
+#[distributed_lock(key = "even:<number>")]
+async fn is_even(number: u8) -> Result<bool, Error> {
+    Ok(number == 0 || Box::pin(is_odd(number - 1)).await?)
+}
+
+#[distributed_lock(key = "odd:<number>")]
+async fn is_odd(number: u8) -> Result<bool, Error> {
+    Ok(number != 0 && is_even(number - 1).await?)
+}
+
+#[tokio::test]
+async fn mutual_recursion_and_the_type_parameters_of_an_impl_still_compile() {
+    let calls = async {
+        assert_eq!(Api::<&str>::with_a_type_in_its_body().await.unwrap(), 1);
+        assert_eq!(
+            Api::<&str>::with_a_type_in_its_result().await.unwrap(),
+            None
+        );
+        assert!(is_odd(3).await.unwrap());
+    };
+    Locks::memory().scope(calls).await;
+    assert!(detaches(Api::<&str>::handler_with_a_type_in_its_body()).await);
 }

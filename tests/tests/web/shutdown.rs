@@ -59,3 +59,32 @@ fn at_its_limit_shutdown_returns_and_leaves_a_running_body_its_lock() {
     assert_eq!(status(), Status::Free);
     body.join().unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn shutdown_waits_for_neither_a_guard_nor_the_body_that_calls_it() {
+    let locks = Locks::memory();
+    let leader = locks.lock("leader").await.unwrap();
+    in_time(locks.shutdown_within(Duration::MAX)).await;
+    let job = locks
+        .lock("job")
+        .run(|_| locks.shutdown_within(Duration::MAX));
+    in_time(job).await.unwrap();
+    leader.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_body_that_has_lost_its_claim() {
+    let (locks, bank) = (Locks::memory(), Notify::new());
+    let payment = locks.idempotent("payment").run(async |lease| {
+        locks.force_release("payment").await?;
+        lease.lost().await;
+        bank.notified().await;
+        Ok::<_, Error>(7)
+    });
+    let mut payment = begin(payment);
+    assert!(timeout(A_WHILE, &mut payment).await.is_err());
+    assert!(timeout(A_WHILE, locks.shutdown()).await.is_err());
+    bank.notify_one();
+    _ = in_time(payment).await;
+    in_time(locks.shutdown_within(Duration::MAX)).await;
+}

@@ -302,12 +302,6 @@ impl Machine {
             .any(|(other, claim)| *other < id && matches!(claim.stage, Stage::Closing(_)))
     }
 
-    /// Whether a body may be running, or a release or a record is pending.
-    pub(crate) fn holds_or_closes(&self) -> bool {
-        let mut claims = self.claims.values();
-        claims.any(|claim| !matches!(claim.stage, Stage::Contending(_)))
-    }
-
     pub(crate) fn live_tokens(&self) -> HashSet<Token> {
         let live = self
             .claims
