@@ -9,7 +9,6 @@ mod tests;
 
 use std::fmt::Display;
 
-#[cfg(any(feature = "cluster", feature = "sentinel", feature = "tls"))]
 pub(crate) use self::endpoint::Topology;
 pub(crate) use self::endpoint::{Endpoint, TlsOptions};
 use self::parts::Parts;

@@ -119,7 +119,10 @@ impl Node {
                 primary.fail(&job, Failure::in_doubt(error.clone()), cx);
             }
         }
-        if !mem::take(&mut lane.has_greeted) {
+        if mem::take(&mut lane.has_greeted) {
+            // The hang-ups may have been chance, so the next connection asks once more.
+            primary.facts.hang_ups = primary.facts.hang_ups.saturating_sub(1);
+        } else {
             for job in lane.backlog.take_all() {
                 primary.fail(&job, Failure::refused(error.clone()), cx);
             }

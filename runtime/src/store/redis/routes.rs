@@ -1,7 +1,6 @@
 //! The primaries, and the slots that each serves.
 
 use std::collections::BTreeMap;
-use std::mem;
 
 use super::address::Address;
 use super::backlog::Backlog;
@@ -136,7 +135,7 @@ impl Routes {
     pub(super) fn clear(&mut self, cx: &mut Context) -> Vec<Address> {
         self.shards.clear();
         self.retire_unless(|_| false, cx);
-        mem::take(&mut self.retired).into_keys().collect()
+        std::mem::take(&mut self.retired).into_keys().collect()
     }
 
     /// A slot of each node.
