@@ -6,6 +6,8 @@ mod admin;
 mod claims;
 mod core;
 mod driver;
+#[cfg(test)]
+mod simulation;
 mod tokens;
 
 use std::collections::HashSet;

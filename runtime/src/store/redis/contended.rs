@@ -3,7 +3,7 @@
 //! A plain `SET NX` cannot see the queue. For these keys the script goes first, which saves a
 //! round trip, and keeps a caller that tries again and again from slipping in ahead of waiters.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use crate::clock::Time;
@@ -11,9 +11,15 @@ use crate::clock::Time;
 const SLOTS: usize = 256;
 const REMEMBER: Duration = Duration::from_secs(1);
 
+/// Keyed, since keys may come from strangers. The simulation needs the same collisions every time.
+#[cfg(not(test))]
+type Hasher = std::hash::RandomState;
+#[cfg(test)]
+type Hasher = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
+
 /// Of fixed size: a new key may push an old one out.
 pub(super) struct ContendedKeys {
-    hasher: RandomState,
+    hasher: Hasher,
     seen: Box<[(u64, Time); SLOTS]>,
     any_until: Time,
 }
@@ -21,7 +27,7 @@ pub(super) struct ContendedKeys {
 impl ContendedKeys {
     pub(super) fn new() -> Self {
         Self {
-            hasher: RandomState::new(),
+            hasher: Hasher::default(),
             seen: Box::new([(0, Time::ZERO); SLOTS]),
             any_until: Time::ZERO,
         }
