@@ -193,7 +193,8 @@ impl Closing {
             _ => common.trace_until,
         };
         if now >= owed_until {
-            if self.sent {
+            // Also if nothing was sent, because a renewal was in flight until now.
+            if !common.is_nested() {
                 self.answer_unconfirmed(common, step);
             }
             return Next::Become(self.finish(CloseResult::Clean, common, step));

@@ -10,6 +10,8 @@ mod hold;
 mod local_queue;
 mod machine;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 pub(super) use self::claim::RETRY;
 pub(crate) use self::close::CloseAction;
