@@ -129,7 +129,9 @@ impl Machine {
         else {
             return false;
         };
-        if !giver.common.terms.passes_to(&heir.common.terms)
+        // After a grace without news, only the store can say that no rival has entered.
+        if now >= giver.common.confirmed_at + self.restart_grace
+            || !giver.common.terms.passes_to(&heir.common.terms)
             || !holding.can_pass(&giver.common, waiter.came, now)
         {
             return false;

@@ -48,3 +48,14 @@ fn a_release_that_never_left_is_lost_if_the_store_was_last_heard_before_the_grac
     machine.handle(reply(1, at(29), failure), at(30));
     assert!(is_lost(&holder));
 }
+
+#[test]
+fn a_grant_that_is_read_after_the_grace_is_not_passed_on_unchecked() {
+    let mut machine = machine();
+    let (holder, heir) = (open(&mut machine, 1), open(&mut machine, 2));
+    machine.handle(reply(1, at(0), Answer::Done), at(3));
+    machine.close(&holder, CloseAction::Release, at(3));
+    machine.handle(reply(1, at(3), Answer::NotOurs), at(3));
+    assert!(is_lost(&holder));
+    assert!(heir.loss(at(3)).is_some());
+}
