@@ -247,7 +247,8 @@ impl Builder {
         };
         Locks(Arc::new(Inner {
             is_memory: dialer.is_none(),
-            engine: Engine::start(store, dialer, &limits),
+            engine: Arc::new(Engine::start(store, dialer, &limits)),
+            added_bytes: 0,
             prefix: self.prefix,
             max_result_size: self.max_result_size,
             requests: Arc::default(),

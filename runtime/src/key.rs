@@ -14,15 +14,17 @@ pub(crate) fn unprefixed(prefix_bytes: usize, key: &str) -> &str {
     key.get(prefix_bytes..).unwrap_or(key)
 }
 
-pub(crate) fn prefixed(prefix: &str, key: &str) -> Result<Key, Error> {
+/// The last `added_bytes` of `prefix` count as part of the key, so that whatever a handle from
+/// `with_prefix` can lock, its parent can name.
+pub(crate) fn prefixed(prefix: &str, added_bytes: usize, key: &str) -> Result<Key, Error> {
     let invalid = |message: String| Err(Error::new(ErrorKind::InvalidKey, message));
     if key.is_empty() {
         return invalid("the key is empty; check the value that it is made from".into());
     }
-    if key.len() > MAX_KEY_BYTES {
+    if added_bytes + key.len() > MAX_KEY_BYTES {
         return invalid(format!(
             "the key has {} bytes, and the limit is {MAX_KEY_BYTES}; use an id or a hash instead",
-            key.len()
+            added_bytes + key.len()
         ));
     }
     let full: Key = match prefix {

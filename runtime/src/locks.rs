@@ -15,8 +15,12 @@ use crate::{Builder, Error, IdempotentRequest, LockRequest};
 #[derive(Clone)]
 pub struct Locks(pub(crate) Arc<Inner>);
 
+/// Each handle from `with_prefix` has a copy, so what they share must be in an `Arc`.
+#[derive(Clone)]
 pub(crate) struct Inner {
-    pub(crate) engine: Engine,
+    pub(crate) engine: Arc<Engine>,
+    /// How much of `prefix` came from `with_prefix`.
+    pub(crate) added_bytes: usize,
     pub(crate) prefix: String,
     pub(crate) max_result_size: usize,
     pub(crate) is_memory: bool,
@@ -45,6 +49,19 @@ impl Locks {
         Builder::memory()
     }
 
+    /// A handle whose keys have `prefix` after this one's own: one for each tenant, say. It shares
+    /// the thread, the connections and the settings, so it is cheap enough to make for each request.
+    ///
+    /// `locks.with_prefix("a:").lock("b")` and `locks.lock("a:b")` are the same lock. So end the
+    /// prefix with a separator that a tenant's name cannot contain.
+    #[must_use]
+    pub fn with_prefix(&self, prefix: impl AsRef<str>) -> Self {
+        let mut inner = Inner::clone(&self.0);
+        inner.prefix.push_str(prefix.as_ref());
+        inner.added_bytes += prefix.as_ref().len();
+        Self(Arc::new(inner))
+    }
+
     /// Describes a lock on `key`. Await the request for a [`Guard`](crate::Guard), or
     /// [`run`](LockRequest::run) a body under it.
     pub fn lock(&self, key: impl AsRef<str>) -> LockRequest {
@@ -68,20 +85,21 @@ impl Locks {
 
     pub(crate) fn key(&self, key: &str) -> Result<Key, Error> {
         self.engine().check()?;
-        key::prefixed(&self.0.prefix, key)
+        key::prefixed(&self.0.prefix, self.0.added_bytes, key)
     }
 
     pub(crate) fn unprefixed<'k>(&self, key: &'k str) -> &'k str {
         key::unprefixed(self.0.prefix.len(), key)
     }
 
-    /// The same for all clones, and for no other `Locks` while one of them lives.
+    /// The same for all that share an engine, and for no other `Locks` while one of them lives.
     pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(&self.0.engine).addr()
     }
 
+    /// Whether a key means the same lock to both.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        self.identity() == other.identity() && self.0.prefix == other.0.prefix
     }
 }
 

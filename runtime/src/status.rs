@@ -18,6 +18,9 @@ pub enum Status {
         /// The waiters queued in Redis, which as a rule is one for each waiting process, and
         /// those queued behind them in this `Locks`.
         waiters: usize,
+        /// Who is queued in Redis, next first, up to 100. Only [`inspect`](crate::Locks::inspect)
+        /// fills it in.
+        queue: Vec<Waiter>,
     },
     /// The record of an idempotent run.
     #[non_exhaustive]
@@ -31,12 +34,26 @@ pub enum Status {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
+    /// Names this one hold, for [`force_release_hold`](crate::Locks::force_release_hold).
+    pub id: String,
     /// The name of its machine.
     pub host: String,
     /// Its process id there.
     pub pid: u32,
     /// When it took the lock, by its own clock.
     pub since: SystemTime,
+    /// What it gave as its `owner`.
+    pub owner: Option<String>,
+}
+
+/// Who waits for a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiter {
+    /// The name of its machine.
+    pub host: String,
+    /// Its process id there.
+    pub pid: u32,
     /// What it gave as its `owner`.
     pub owner: Option<String>,
 }

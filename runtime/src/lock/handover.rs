@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 
 use super::request::MIN_TTL;
 use super::{Guard, LockRequest};
@@ -10,11 +11,19 @@ use crate::engine::{CloseAction, block_on, random_token};
 use crate::store::{Share, Token};
 use crate::{Error, ErrorKind, Locks, duration};
 
-/// A token is `fnlock2.<token>.<permits, or 0>.<ttl in ms>.<key>`, with more keys after more dots.
+/// A token is `fnlock2.<permits, or 0>.<ttl in ms>.<key>.<secret>`, with a dot after each key. The
+/// secret is last, so that a token which was cut short is seen to be.
 const VERSION: &str = "fnlock2";
 
 /// So a token can stand in a URL, a header or a shell word as it is.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// What the keys are left to. It depends on all of the text, so an edited token fits no lock.
+fn stored_token(text: &str) -> Token {
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&Sha256::digest(text)[..16]);
+    Token::from_bytes(bytes)
+}
 
 impl Guard {
     /// Gives the lock away as text, for [`Locks::resume`] in a later request or another process.
@@ -32,7 +41,7 @@ impl Guard {
     /// Dropped half-way, it leaves the key taken for `life`.
     pub async fn into_token(mut self, life: Duration) -> Result<String, Error> {
         duration::check("life", life, MIN_TTL)?;
-        let (to, lease) = (random_token()?, &self.lease);
+        let (secret, lease) = (random_token()?, &self.lease);
         if lease.handles.iter().any(|handle| handle.outer.is_some()) {
             let message =
                 "this lock re-entered one that an outer call holds, so it cannot be handed over";
@@ -42,11 +51,7 @@ impl Guard {
             Some(Share::Permits(permits)) => permits,
             _ => 0,
         };
-        let mut text = format!(
-            "{VERSION}.{}.{permits}.{}",
-            to.simple(),
-            self.ttl.as_millis()
-        );
+        let mut text = format!("{VERSION}.{permits}.{}", self.ttl.as_millis());
         for handle in lease.handles.iter() {
             text.push('.');
             text.extend(utf8_percent_encode(
@@ -54,6 +59,8 @@ impl Guard {
                 ESCAPED,
             ));
         }
+        let text = format!("{text}.{}", secret.simple());
+        let to = stored_token(&text);
         self.close(CloseAction::HandOver { to, life }).await?;
         Ok(text)
     }
@@ -69,8 +76,8 @@ impl Guard {
 }
 
 impl Locks {
-    /// Takes over the lock that [`Guard::into_token`] gave away, with its `ttl` and its `owner`. This
-    /// `Locks` needs the same prefix as that one. A token works once.
+    /// Takes over the lock that [`Guard::into_token`] gave away, with its `ttl` and its `owner`, but
+    /// no `min_hold` or `max_hold`. This `Locks` needs the same prefix as that one. A token works once.
     ///
     /// # Errors
     ///
@@ -101,7 +108,7 @@ impl Locks {
 
     fn read_token(&self, text: &str) -> Option<LockRequest> {
         let mut fields = text.strip_prefix(VERSION)?.strip_prefix('.')?.split('.');
-        let from = Token::try_parse(fields.next()?).ok()?;
+        Token::try_parse(fields.next_back()?).ok()?;
         let permits = fields.next()?.parse().ok()?;
         let ttl = Duration::from_millis(fields.next()?.parse().ok()?);
         let keys = fields.map(|key| percent_decode_str(key).decode_utf8().ok());
@@ -111,7 +118,7 @@ impl Locks {
         } else {
             request.permits(permits)
         };
-        request.terms.resumes = Some(from);
+        request.terms.resumes = Some(stored_token(text));
         Some(request)
     }
 }

@@ -23,6 +23,7 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// What becomes of an async body when its lock is lost. Either way a locked call gives `Lost`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OnLost {
     /// It is dropped at the `.await` where it stands.
     #[default]

@@ -112,7 +112,7 @@ impl Memory {
             Op::Renew { .. } | Op::Release { .. } | Op::Record { .. } | Op::Forget => {
                 return Answer::NotOurs;
             }
-            Op::Inspect => return Answer::Found(Box::new(finding(entry, now))),
+            Op::Inspect(_) => return Answer::Found(Box::new(finding(entry, now))),
             Op::Scan(_) => {
                 let from_prefix = self
                     .keys
@@ -198,7 +198,8 @@ fn finding(entry: Option<&Entry>, now: Time) -> Finding {
         };
     };
     let time_left = entry.time_left(now);
-    let holder = |hold: &Hold| Holder {
+    let holder = |(token, hold): (&Token, &Hold)| Holder {
+        id: value::hold_id(*token),
         since: hold.since,
         owner: hold.owner.as_deref().map(str::to_owned),
         ..value::own_holder()
@@ -206,9 +207,10 @@ fn finding(entry: Option<&Entry>, now: Time) -> Finding {
     let status = match entry.record {
         Some(_) => Status::Done { time_left },
         None => Status::Held {
-            holders: entry.holds.values().map(holder).collect(),
+            holders: entry.holds.iter().map(holder).collect(),
             time_left,
             waiters: 0,
+            queue: Vec::new(),
         },
     };
     Finding {

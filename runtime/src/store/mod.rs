@@ -117,7 +117,7 @@ pub(crate) enum Op {
     },
     /// Deletes the record that the token made.
     Forget,
-    Inspect,
+    Inspect(Look),
     /// Lists some of the keys that start with the request's key.
     Scan(Cursor),
     /// Checks that the store can be reached, and is safe to use.
@@ -127,6 +127,25 @@ pub(crate) enum Op {
     },
     /// Tells what is known of the deployment, without asking it.
     Describe,
+}
+
+/// What an inspection is after. A store may answer `Done` for a key that has something else.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Look {
+    Any,
+    WithQueue,
+    Locks,
+    Records,
+}
+
+impl Look {
+    pub(crate) fn admits(self, status: &Status) -> bool {
+        match self {
+            Self::Any | Self::WithQueue => true,
+            Self::Locks => matches!(status, Status::Held { .. }),
+            Self::Records => matches!(status, Status::Done { .. }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

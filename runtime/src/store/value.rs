@@ -6,8 +6,10 @@
 use core::fmt::NumBuffer;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use sha2::{Digest, Sha256};
+
 use super::Token;
-use crate::Holder;
+use crate::{Holder, Waiter};
 
 const LOCK: &[u8; 10] = b"fnlock1:L:";
 const RECORD: &[u8; 10] = b"fnlock1:R:";
@@ -29,9 +31,17 @@ pub(crate) fn record_head(token: Token) -> [u8; HEAD_BYTES] {
     head(RECORD, token)
 }
 
-/// This process, as of now.
+/// Short enough to type, and of no use as the token.
+pub(crate) fn hold_id(token: Token) -> String {
+    let digest = Sha256::digest(token.as_bytes());
+    let start = digest.iter().take(6);
+    start.map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// This process, as of now and without a hold.
 pub(crate) fn own_holder() -> Holder {
     Holder {
+        id: String::new(),
         host: gethostname::gethostname()
             .to_string_lossy()
             .replace(' ', "_"),
@@ -88,13 +98,32 @@ pub(crate) fn parse_record(value: &[u8]) -> Option<(Token, &[u8])> {
 
 pub(crate) fn parse_lock(value: &[u8]) -> Option<(Token, Holder)> {
     let (token, tail) = split(LOCK, value)?;
+    let id = hold_id(token);
+    Some((
+        token,
+        Holder {
+            id,
+            ..parse_tail(tail)?
+        },
+    ))
+}
+
+/// Reads the tail that a place in a queue keeps.
+pub(crate) fn parse_waiter(tail: &[u8]) -> Option<Waiter> {
+    let Holder {
+        host, pid, owner, ..
+    } = parse_tail(tail.strip_prefix(b":")?)?;
+    Some(Waiter { host, pid, owner })
+}
+
+fn parse_tail(tail: &[u8]) -> Option<Holder> {
     let mut halves = str::from_utf8(tail).ok()?.splitn(2, ' ');
     let mut fields = halves.next()?.splitn(3, ':');
-    let holder = Holder {
+    Some(Holder {
+        id: String::new(),
         since: UNIX_EPOCH.checked_add(Duration::from_millis(fields.next()?.parse().ok()?))?,
         pid: fields.next()?.parse().ok()?,
         host: fields.next()?.to_owned(),
         owner: halves.next().map(str::to_owned),
-    };
-    Some((token, holder))
+    })
 }

@@ -1,9 +1,9 @@
-//! What an operator does: `inspect`, `force_release` and `list`.
+//! What an operator does: `inspect`, `force_release`, `delete_record` and `list`.
 
 use std::time::{Duration, SystemTime};
 
-use fnlock::{Locks, Status};
-use fnlock_tests::{LONG, begin, until_waiters};
+use fnlock::{Error, ErrorKind, Locks, Status};
+use fnlock_tests::{LONG, begin, fails_with, until_waiters};
 use futures_util::future::try_join_all;
 
 use crate::backend::Backend;
@@ -13,6 +13,9 @@ on_every_backend!(
     inspect_shows_every_permit_and_reader,
     force_release_says_whether_there_was_a_lock,
     force_release_lets_the_next_waiter_in,
+    force_release_leaves_a_record_and_delete_record_a_lock,
+    force_release_hold_frees_only_the_hold_that_was_shown,
+    list_filters_locks_from_records,
     list_finds_every_lock_under_a_prefix,
     list_takes_its_prefix_as_text,
     list_leaves_out_helper_keys,
@@ -122,4 +125,60 @@ async fn list_leaves_out_helper_keys(backend: &Backend) {
         matches!(&found[..], [(key, Status::Held { waiters: 1, .. })] if key == "order"),
         "{found:?}"
     );
+}
+
+/// Whether the body ran.
+async fn pay(locks: &Locks, key: &str) -> bool {
+    let run = locks.idempotent(key).run(|_| async { Ok::<_, Error>(()) });
+    matches!(run.await.unwrap(), fnlock::Outcome::Ran(()))
+}
+
+async fn force_release_leaves_a_record_and_delete_record_a_lock(backend: &Backend) {
+    let locks = backend.client();
+    assert!(pay(&locks, "payment").await);
+    fails_with(locks.force_release("payment").await, ErrorKind::KeyInUse);
+    assert!(!pay(&locks, "payment").await);
+    assert!(locks.delete_record("payment").await.unwrap());
+    assert!(!locks.delete_record("payment").await.unwrap());
+    assert!(pay(&locks, "payment").await);
+
+    let guard = locks.lock("order").await.unwrap();
+    fails_with(locks.delete_record("order").await, ErrorKind::KeyInUse);
+    guard.release().await.unwrap();
+}
+
+async fn force_release_hold_frees_only_the_hold_that_was_shown(backend: &Backend) {
+    let (locks, operator) = (backend.client(), backend.client());
+    let id_at = async |key| match operator.inspect(key).await.unwrap() {
+        Status::Held { holders, .. } => holders[0].id.clone(),
+        other => panic!("{other:?}"),
+    };
+    let first = locks.lock("order").await.unwrap();
+    let shown = id_at("order").await;
+    first.release().await.unwrap();
+    let later = locks.lock("order").await.unwrap();
+    assert!(!operator.force_release_hold("order", shown).await.unwrap());
+    later.release().await.unwrap();
+
+    let stuck = locks.lock("pool").permits(2).await.unwrap();
+    let shown = id_at("pool").await;
+    let healthy = locks.lock("pool").permits(2).await.unwrap();
+    assert!(operator.force_release_hold("pool", shown).await.unwrap());
+    healthy.release().await.unwrap();
+    fails_with(stuck.release().await, ErrorKind::Lost);
+}
+
+async fn list_filters_locks_from_records(backend: &Backend) {
+    let locks = backend.client();
+    let _guard = locks.lock("order").await.unwrap();
+    let _permit = locks.lock("pool").permits(2).await.unwrap();
+    pay(&locks, "payment").await;
+    for (listing, expected) in [
+        (locks.list(""), &["order", "payment", "pool"][..]),
+        (locks.list("").only_locks(), &["order", "pool"]),
+        (locks.list("").only_records(), &["payment"]),
+    ] {
+        let found = listing.await.unwrap();
+        assert!(found.iter().map(|(key, _)| key).eq(expected), "{found:?}");
+    }
 }

@@ -272,7 +272,7 @@ async fn a_waiting_duplicate_runs_if_the_first_run_fails(backend: &Backend) {
 
         assert_eq!(first.finish(Err(Failure::Own)).await, Err(Failure::Own));
         assert_eq!(duplicates.await.unwrap(), [Ok(2), Ok(2)]);
-        assert!(local.force_release(KEY).await.unwrap());
+        assert!(local.delete_record(KEY).await.unwrap());
     }
 }
 
@@ -599,7 +599,7 @@ async fn a_run_that_lost_its_key_to_another_leaves_it_alone(backend: &Backend) {
             assert_eq!(rival.finish(Ok(2)).await, Ok(2));
         }
         assert_eq!(answer(request(backend), 3).await, Ok(2));
-        assert!(operator.force_release(KEY).await.unwrap());
+        assert!(operator.delete_record(KEY).await.unwrap());
     }
 }
 
@@ -742,7 +742,7 @@ async fn a_record_can_be_inspected_and_removed_but_not_locked(backend: &Backend)
         matches!(&listed[..], [(key, Status::Done { .. })] if key == KEY),
         "{listed:?}"
     );
-    assert!(locks.force_release(KEY).await.unwrap());
+    assert!(locks.delete_record(KEY).await.unwrap());
     assert_eq!(answer(request(backend), 2).await, Ok(2));
 }
 
@@ -769,6 +769,6 @@ async fn the_options_of_a_lock_work_on_a_record(backend: &Backend) {
     assert_eq!(service.handle("1").await.unwrap(), first);
     assert_eq!(service.handle("").await, Err(ErrorKind::InvalidKey));
 
-    service.locks.force_release("event:1").await.unwrap();
+    service.locks.delete_record("event:1").await.unwrap();
     assert!(service.handle("1").await.unwrap().1 > first.1);
 }

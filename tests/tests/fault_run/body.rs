@@ -123,10 +123,28 @@ impl Body {
         !self.job.request.cancellable && self.id.is_multiple_of(2)
     }
 
+    /// Writes once, gives the lock away as text, and does the rest under the guard that resumes it.
+    /// It counts as one body, so a rival that gets in between the two guards is an overlap.
+    fn handed_over(&self, locks: &Locks) -> Result<CallId, Failure> {
+        let first = self.lock(locks).blocking()?;
+        self.step(now(), || first.is_held());
+        let token = first.into_token_blocking(duration(self.job.request.ttl))?;
+        std::thread::sleep(BETWEEN_STEPS);
+        let second = locks.resume_blocking(token)?;
+        let result = self.blocking(&second);
+        let released = second.release_blocking();
+        result.and_then(|id| Ok(released.map(|()| id)?))
+    }
+
     pub fn run_blocking(&self, locks: &Locks) -> Outcome {
         let body = |lease: Lease| self.blocking(&lease);
         outcome_of(match self.job.request.kind {
             Kind::Record => self.record(locks).run_blocking(body),
+            Kind::Lock | Kind::SeveralKeys | Kind::Shared | Kind::Permits(_)
+                if self.job.length.is_some() && self.id.is_multiple_of(4) =>
+            {
+                self.handed_over(locks).map(fnlock::Outcome::Ran)
+            }
             _ => self
                 .lock(locks)
                 .try_run_blocking(body)

@@ -88,7 +88,7 @@ impl Job {
             Op::Renew { .. } => Script::Renew,
             Op::Release { .. } | Op::Forget => Script::Release,
             Op::Record { .. } => Script::Record,
-            Op::Inspect => Script::Inspect,
+            Op::Inspect(_) => Script::Inspect,
             Op::Scan(_) => return Carrier::Scan,
             Op::Check { .. } | Op::Describe => return Carrier::Check,
         })

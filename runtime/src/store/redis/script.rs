@@ -9,7 +9,7 @@ use redis::Value;
 use super::job::Job;
 use super::resp::Commands;
 use crate::store::slot::{self, Helper};
-use crate::store::{Answer, Busy, Failure, Finding, Op, Rival, Share, value};
+use crate::store::{Answer, Busy, Failure, Finding, Look, Op, Rival, Share, value};
 use crate::{Error, Status};
 
 /// Redis adds the time to an expiry, and Lua counts exactly only to 2^53. About 140 years.
@@ -187,7 +187,9 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
         Op::Release { keep, successor } => lock(&[permits, millis(*keep), u64::from(*successor)]),
         Op::Record { .. } => lock(&[]),
         Op::Forget => text.extend(value::record_head(request.token)),
-        Op::Inspect | Op::Scan(_) | Op::Check { .. } | Op::Describe => {}
+        Op::Inspect(Look::WithQueue) => text.push(b'q'),
+        Op::Inspect(Look::Locks) => text.push(b'l'),
+        Op::Inspect(_) | Op::Scan(_) | Op::Check { .. } | Op::Describe => {}
     }
 }
 
@@ -267,11 +269,19 @@ fn duration(millis: i64) -> Duration {
     Duration::from_millis(u64::try_from(millis).unwrap_or(0))
 }
 
+fn texts(values: &[Value]) -> impl Iterator<Item = &[u8]> {
+    values.iter().filter_map(|value| match value {
+        Value::BulkString(text) => Some(text.as_slice()),
+        _ => None,
+    })
+}
+
 fn finding(found: &[Value]) -> Option<Finding> {
     let [
         Value::Int(permits),
         Value::Int(left),
         Value::Int(waiters),
+        Value::Array(queue),
         values @ ..,
     ] = found
     else {
@@ -282,13 +292,8 @@ fn finding(found: &[Value]) -> Option<Finding> {
         permits => Share::Permits(permits),
     };
     let time_left = duration(*left);
-    let mut texts = values
-        .iter()
-        .filter_map(|value| match value {
-            Value::BulkString(text) => Some(text.as_slice()),
-            _ => None,
-        })
-        .peekable();
+    let queue = texts(queue).filter_map(value::parse_waiter).collect();
+    let mut texts = texts(values).peekable();
     let (tokens, status) = match texts.peek().map(|text| value::parse_record(text)) {
         None => (Vec::new(), Status::Free),
         Some(Some((token, _))) => (vec![token], Status::Done { time_left }),
@@ -300,6 +305,7 @@ fn finding(found: &[Value]) -> Option<Finding> {
                     holders,
                     time_left,
                     waiters: usize::try_from(*waiters).ok()?,
+                    queue,
                 },
             )
         }

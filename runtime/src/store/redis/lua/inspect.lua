@@ -1,23 +1,44 @@
--- Says what is at each key: {permits, ms left, waiters, value, ...}. Changes nothing.
+-- Says what is at each key: {permits, ms left, waiters, {waiter's tail, ...}, value, ...}. Of a
+-- record it reads only the head. Changes nothing.
 --
 -- KEYS: n locks, then their n queues (or none).
--- ARGV: one for each lock, unused.
+-- ARGV: for each, 'q' to name its waiters too, 'l' to pass over a record, or ''.
 
-local count = #ARGV
+local count, NAMED_WAITERS = #ARGV, 100
 
-local function inspect(key, queue_name)
-  local kind, left = redis.call('TYPE', key).ok, redis.call('PTTL', key)
-  local found = { 1, left, load_queue(queue_name).length }
-  if kind == 'none' then return 'found', found end
-  if kind == 'string' then
-    found[4] = redis.call('GETRANGE', key, 0, HEAD)
-    if starts(found[4], LOCK) then found[4] = peek(key) end
+-- The link behind the last waiter is stale, and a lapsed waiter stays until it is at the front.
+local function front_of(queue)
+  local tails, head = {}, queue.first
+  for _ = 1, math.min(queue.length, NAMED_WAITERS) do
+    local fields = redis.call('HMGET', queue.name, head, '>' .. head)
+    if fields[1] then
+      local tail, _, expiry = cmsgpack.unpack(fields[1])
+      if expiry > now() then tails[#tails + 1] = tail end
+    end
+    if head == queue.last or not fields[2] then break end
+    head = fields[2]
+  end
+  return tails
+end
+
+local function inspect(key, queue_name, look)
+  local start = read('GETRANGE', key, '0', '42')
+  local is_record = starts(start, RECORD)
+  if is_record and look == 'l' then return end
+  local left, queue = redis.call('PTTL', key), load_queue(not is_record and queue_name)
+  local found = { 1, left, queue.length, look == 'q' and front_of(queue) or {} }
+  if left == -2 then return 'found', found end
+  if type(start) == 'string' then
+    found[5] = starts(start, LOCK) and peek(key) or start
   else
-    found[1] = kind == 'hash' and tonumber(redis.call('HGET', key, MARK))
+    local kind = redis.call('TYPE', key).ok
+    found[1], found[2] = kind == 'hash' and tonumber(redis.call('HGET', key, MARK)), 0
     if not found[1] then return 'type', kind end
     local fields = redis.call('HGETALL', key)
     for i = 1, #fields, 2 do
-      if fields[i] ~= MARK and expiry_of(fields[i + 1]) > now() then
+      local life = fields[i] == MARK and 0 or expiry_of(fields[i + 1]) - now()
+      if life > 0 then
+        found[2] = math.max(found[2], life)
         found[#found + 1] = fields[i] .. string.match(fields[i + 1], ':.*')
       end
     end
@@ -27,6 +48,6 @@ local function inspect(key, queue_name)
 end
 
 for i = 1, count do
-  attempt(i, inspect, KEYS[i], KEYS[count + i])
+  attempt(i, inspect, KEYS[i], KEYS[count + i], ARGV[i])
 end
 return reply

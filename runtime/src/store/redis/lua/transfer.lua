@@ -11,8 +11,9 @@ local function transfer(key, request)
   if was_done then return prolong(key, head, permits, found, life) end
   local ours, old = owns(key, old_head, permits)
   if not ours then return 'not ours' end
+  -- A full server lets a script write once it has run a command that needs no memory.
+  if permits == 1 then redis.call('PEXPIRE', key, digits(life)) else redis.call('HDEL', key, old_head) end
   hold(key, head, ARGV[1] .. (string.match(old, ' .*') or ''), permits, life)
-  if permits ~= 1 then redis.call('HDEL', key, old_head) end
 end
 
 for i = 1, #KEYS do

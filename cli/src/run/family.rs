@@ -1,0 +1,159 @@
+//! The command, and every process that it starts.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::signals;
+
+pub const TICK: Duration = Duration::from_millis(10);
+
+/// Makes this process the parent of descendants that lose theirs, so that none gets out of sight.
+pub fn adopt_orphans() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_child_subreaper(true)?;
+    Ok(())
+}
+
+/// Dropped, it kills whoever is left.
+pub struct Family {
+    /// The command's pid, which also names its process group.
+    pub group: Option<Pid>,
+    /// The command's exit status, once it has ended.
+    pub status: Option<u8>,
+    /// The command is stopped until it has the terminal.
+    pub wants_terminal: bool,
+}
+
+impl Family {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let child = command.process_group(0).spawn()?;
+        Ok(Self::new(Some(Pid::from_raw(child.id().cast_signed()))))
+    }
+
+    pub fn of_orphans() -> Self {
+        Self::new(None)
+    }
+
+    fn new(group: Option<Pid>) -> Self {
+        Self {
+            group,
+            status: None,
+            wants_terminal: false,
+        }
+    }
+
+    /// Reaps those that have ended, and says whether that was all of them.
+    pub fn has_ended(&mut self) -> bool {
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
+                Ok(WaitStatus::StillAlive) => return false,
+                Ok(change) if change.pid() == self.group && self.status.is_none() => {
+                    self.note(change)
+                }
+                // The last is a death by a signal that has no name.
+                Ok(_) | Err(Errno::EINTR | Errno::EINVAL) => {}
+                Err(_) => {
+                    let is_empty = |group| killpg(group, None).is_err();
+                    return cfg!(target_os = "linux") || self.group.is_none_or(is_empty);
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, change: WaitStatus) {
+        match change {
+            WaitStatus::Exited(_, code) => self.status = u8::try_from(code).ok(),
+            WaitStatus::Signaled(_, signal, _) => self.status = Some(signals::exit_status(signal)),
+            WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU) => self.wants_terminal = true,
+            // After Ctrl-Z the shell would never get its terminal back.
+            WaitStatus::Stopped(_, Signal::SIGTSTP) => self.signal(Signal::SIGCONT),
+            _ => {}
+        }
+    }
+
+    /// Signals the command's group or, once the command has ended, all that it left behind.
+    pub fn signal(&self, signal: Signal) {
+        match self.group {
+            Some(group) if self.status.is_none() => _ = killpg(group, signal),
+            _ => self.signal_all(signal),
+        }
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        let known = descendants();
+        // An empty group's number may have gone to somebody else.
+        let is_ours = |group: &Pid| {
+            known
+                .as_ref()
+                .is_none_or(|all| all.iter().any(|it| it.group == *group))
+        };
+        if let Some(group) = self.group.filter(is_ours) {
+            _ = killpg(group, signal);
+        }
+        for process in known
+            .iter()
+            .flatten()
+            .filter(|it| Some(it.group) != self.group)
+        {
+            _ = kill(process.pid, signal);
+        }
+    }
+
+    /// Asks them all to end, and waits for at most `patience`.
+    pub fn terminate(&mut self, patience: Duration) {
+        self.signal_all(Signal::SIGTERM);
+        let asked = Instant::now();
+        while asked.elapsed() < patience && !self.has_ended() {
+            thread::sleep(TICK);
+        }
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        while !self.has_ended() {
+            self.signal_all(Signal::SIGKILL);
+            thread::sleep(TICK);
+        }
+    }
+}
+
+struct Process {
+    pid: Pid,
+    parent: Pid,
+    group: Pid,
+}
+
+/// `None` without Linux's /proc.
+fn descendants() -> Option<Vec<Process>> {
+    let read = |pid: i32| {
+        // The name comes second, and can have any bytes.
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(1);
+        let mut next = || fields.next()?.parse().ok().map(Pid::from_raw);
+        Some(Process {
+            pid: Pid::from_raw(pid),
+            parent: next()?,
+            group: next()?,
+        })
+    };
+    let mut parents = vec![read(Pid::this().as_raw())?.pid];
+    let entries = std::fs::read_dir("/proc").ok()?.flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let (mut others, mut found): (Vec<_>, _) = (pids.filter_map(read).collect(), Vec::new());
+    while let Some(parent) = parents.pop() {
+        for child in others.extract_if(.., |process| process.parent == parent) {
+            parents.push(child.pid);
+            found.push(child);
+        }
+    }
+    Some(found)
+}

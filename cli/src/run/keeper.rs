@@ -1,0 +1,150 @@
+//! The process that holds the lock, for as long as the command or any of its children runs.
+
+use std::ffi::CStr;
+use std::process::Command;
+use std::task::{Context, Poll, Waker};
+use std::{io, thread};
+
+use fnlock::{Guard, LockRequest, Locks};
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getpgid, getppid};
+use signal_hook::iterator::Signals;
+
+use super::family::{Family, TICK};
+use super::terminal::{self, Loan};
+use super::{PARENT, signals};
+use crate::args::Run;
+use crate::failure::{Failure, LOST};
+
+pub const NAME: &CStr = c"lock-keeper";
+
+struct Keeper<'a> {
+    options: &'a Run,
+    signals: Signals,
+    parent: Pid,
+}
+
+pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_name(NAME).map_err(io::Error::from)?;
+    let signals = signals::catch()?;
+    let mut keeper = Keeper {
+        options,
+        signals,
+        parent,
+    };
+    let result = keeper.run_locked(locks);
+    terminal::act_from_background();
+    locks.shutdown_blocking();
+    result
+}
+
+fn request(options: &Run, locks: &Locks) -> LockRequest {
+    // The arguments may have secrets.
+    let program = options.command[0].to_string_lossy();
+    let request = locks
+        .lock(&options.key)
+        .owner(options.owner.as_deref().unwrap_or(&program))
+        .wait(options.wait.unwrap_or_default())
+        .min_hold(options.min_hold.unwrap_or_default())
+        .permits(options.permits);
+    match options.ttl {
+        Some(ttl) => request.ttl(ttl),
+        None => request,
+    }
+}
+
+fn ended_by(signal: Signal) -> Failure {
+    let status = signals::exit_status(signal);
+    Failure {
+        status,
+        message: None,
+    }
+}
+
+impl Keeper<'_> {
+    fn run_locked(&mut self, locks: &Locks) -> Result<u8, Failure> {
+        let guard = self.acquire(request(self.options, locks))?;
+        let family = self.start(&guard)?;
+        let status = self.watch(family, &guard)?;
+        guard.release_blocking()?;
+        Ok(status)
+    }
+
+    fn check_parent(&self) -> Result<(), Failure> {
+        match getppid() == self.parent {
+            true => Ok(()),
+            false => Err(ended_by(Signal::SIGKILL)),
+        }
+    }
+
+    /// Until the command runs, a signal that would have ended it ends this process.
+    fn check_signals(&mut self) -> Result<(), Failure> {
+        self.check_parent()?;
+        let mut caught = signals::to_pass_on(self.signals.pending());
+        let fatal = caught.find(|signal| *signal != Signal::SIGWINCH);
+        fatal.map_or(Ok(()), |signal| Err(ended_by(signal)))
+    }
+
+    fn acquire(&mut self, request: LockRequest) -> Result<Guard, Failure> {
+        let mut pending = request.into_future();
+        loop {
+            self.check_signals()?;
+            match pending
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+            {
+                Poll::Ready(guard) => return Ok(guard?),
+                Poll::Pending => thread::sleep(TICK),
+            }
+        }
+    }
+
+    fn start(&mut self, guard: &Guard) -> Result<Family, Failure> {
+        let (program, arguments) = (&self.options.command[0], &self.options.command[1..]);
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .env_remove(PARENT)
+            .env("FNLOCK_KEY", &self.options.key)
+            .env("FNLOCK_FENCE", guard.fence_blocking()?.to_string());
+        self.check_signals()?;
+        let family = Family::start(&mut command).map_err(|error| {
+            // As in a shell.
+            let status = if error.kind() == io::ErrorKind::NotFound {
+                127
+            } else {
+                126
+            };
+            Failure::new(status, format!("cannot run {program:?}: {error}"))
+        })?;
+        terminal::act_from_background();
+        Ok(family)
+    }
+
+    /// However it returns, the family has ended.
+    fn watch(&mut self, mut family: Family, guard: &Guard) -> Result<u8, Failure> {
+        let mut loan = None;
+        while !family.has_ended() {
+            self.check_parent()?;
+            if !guard.is_held() {
+                family.terminate(self.options.kill_after);
+                let key = &self.options.key;
+                let message = format!("the lock on {key:?} was lost, so the command was stopped");
+                return Err(Failure::new(LOST, message));
+            }
+            signals::to_pass_on(self.signals.pending()).for_each(|signal| family.signal(signal));
+            if family.wants_terminal
+                && let (Ok(lender), Some(borrower)) = (getpgid(Some(self.parent)), family.group)
+                && let Some(lent) = Loan::new(lender, borrower)
+            {
+                // An earlier loan has ended already, and must not undo this one.
+                std::mem::forget(loan.replace(lent));
+                family.wants_terminal = false;
+                family.signal(Signal::SIGCONT);
+            }
+            thread::sleep(TICK);
+        }
+        Ok(family.status.unwrap_or(u8::MAX))
+    }
+}

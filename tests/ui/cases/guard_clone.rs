@@ -1,0 +1,5 @@
+fn share(guard: fnlock::Guard) {
+    let _second = guard.clone();
+}
+
+fn main() {}
