@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 use std::{io, thread};
 
 use fnlock::{Guard, LockRequest, Locks};
@@ -17,6 +18,9 @@ use crate::args::Run;
 use crate::failure::{Failure, LOST};
 
 pub const NAME: &CStr = c"lock-keeper";
+
+/// How long to stay for a release that Redis has not confirmed. The key would expire anyway.
+const LAST_RELEASE: Duration = Duration::from_secs(2);
 
 struct Keeper<'a> {
     options: &'a Run,
@@ -35,7 +39,7 @@ pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
     };
     let result = keeper.run_locked(locks);
     terminal::act_from_background();
-    locks.shutdown_blocking();
+    locks.shutdown_within_blocking(LAST_RELEASE);
     result
 }
 

@@ -128,9 +128,10 @@ fn other_peoples_text_cannot_steer_the_terminal() {
 #[test]
 fn no_message_shows_a_password() {
     let server = Server::builder().password("right-hunter2").start();
+    let right = &format!("redis://:right-hunter2@{}", server.address());
     let wrong = &format!("redis://:wrong-hunter2@{}", server.address());
     for (status, url, arguments) in [
-        (0, &server.url(), &["doctor"][..]),
+        (0, right, &["doctor"][..]),
         (0, wrong, &["--help"]),
         (78, wrong, &["doctor"]),
         (78, &format!("{wrong}/x"), &["ls"]),

@@ -131,6 +131,7 @@ impl Body {
         let token = first.into_token_blocking(duration(self.job.request.ttl))?;
         std::thread::sleep(BETWEEN_STEPS);
         let second = locks.resume_blocking(token)?;
+        report(&Event::Resumed(self.id));
         let result = self.blocking(&second);
         let released = second.release_blocking();
         result.and_then(|id| Ok(released.map(|()| id)?))

@@ -158,6 +158,8 @@ pub enum Event {
     Began(CallId, WorkerId, Time, Request),
     Stepped(CallId, Step),
     Fenced(CallId, Fence),
+    /// The body goes on under the guard that its token gave.
+    Resumed(CallId),
     /// The body is about to return `Ok`.
     Finished(CallId, Time),
     Ended(CallId, Time, Outcome),
@@ -202,6 +204,7 @@ impl Call {
 pub struct History {
     pub calls: BTreeMap<CallId, Call>,
     pub faults: Vec<Fault>,
+    pub handed_over: Vec<CallId>,
     pub keys_without_expiry: Vec<String>,
 }
 
@@ -223,6 +226,7 @@ impl History {
             }
             Event::Stepped(id, step) => self.call(id).steps.push(step),
             Event::Fenced(id, fence) => self.call(id).fence = Some(fence),
+            Event::Resumed(id) => self.handed_over.push(id),
             Event::Finished(id, at) => self.call(id).finished = Some(at),
             Event::Ended(id, at, outcome) => self.call(id).ended = Some((at, outcome)),
             Event::Fault(fault) => self.faults.push(fault),

@@ -115,6 +115,7 @@ fn every_promise_holds_under_faults() {
         assert_eq!(kinds.len(), 6, "only {kinds:?} ran on {:?}", run.topology);
         let mut calls = run.history.calls.values();
         assert!(calls.any(|call| call.outcome() == Some(&Outcome::Dropped)));
+        assert!(!run.history.handed_over.is_empty());
     }
 }
 
