@@ -310,7 +310,7 @@ fn a_run_that_loses_its_claim_still_answers_and_is_kept(framework: Framework) {
         .list_blocking("idempotency:k:")
         .unwrap()
         .remove(0);
-    assert!(site.locks().delete_record_blocking(key).unwrap());
+    assert!(site.locks().force_release_blocking(key).unwrap());
     site.let_go();
     assert_eq!(first.expect(201).body, pay(&site).expect(201).body);
 }

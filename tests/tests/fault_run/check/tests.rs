@@ -61,6 +61,7 @@ fn fault(kind: FaultKind, worker: Option<u32>) -> Fault {
 
 fn history(calls: impl IntoIterator<Item = Call>, faults: &[Fault]) -> History {
     History {
+        handed_over: Vec::new(),
         calls: calls.into_iter().map(|call| (call.id, call)).collect(),
         faults: faults.to_vec(),
         keys_without_expiry: Vec::new(),
