@@ -81,10 +81,11 @@ fn a_full_server_fails_the_check_until_it_has_room() {
 fn a_missing_replica_and_a_stopped_server_fail_the_check() {
     let servers = Server::builder().start_with_replicas(1);
     let locks = client(servers[0].url());
-    locks.check_blocking().unwrap();
+    assert_eq!(missing(&locks.check_blocking().unwrap()), [GRACE]);
     for server in servers.iter().rev() {
         server.stop();
-        fails_with(locks.check_blocking(), ErrorKind::Unavailable);
+        let error = locks.check_blocking().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
     }
 }
 
