@@ -5,7 +5,8 @@ use futures_util::future::try_join_all;
 use crate::clock::Time;
 use crate::engine::{block_on, random_token};
 use crate::key::Key;
-use crate::store::{Answer, Op, slot};
+use crate::slot;
+use crate::store::{Answer, Op};
 use crate::{Error, Health, Locks};
 
 impl Locks {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::store::slot;
+use crate::slot;
 use crate::{Error, ErrorKind};
 
 pub(crate) const MAX_KEY_BYTES: usize = 4096;

@@ -51,6 +51,7 @@ mod observe;
 mod operator;
 mod shutdown;
 mod simulator;
+mod slot;
 mod status;
 mod store;
 mod sync;

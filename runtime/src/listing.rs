@@ -5,7 +5,8 @@ use std::pin::Pin;
 
 use crate::engine::block_on;
 use crate::key::Key;
-use crate::store::{Answer, Cursor, Look, Op, Share, Token, slot};
+use crate::slot;
+use crate::store::{Answer, Cursor, Look, Op, Share, Token};
 use crate::{Error, Locks, Status};
 
 /// A search for locks and records, from [`Locks::list`].

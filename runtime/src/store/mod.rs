@@ -5,7 +5,6 @@
 
 pub(crate) mod memory;
 pub(crate) mod redis;
-pub(crate) mod slot;
 pub(crate) mod value;
 
 use std::ops::Range;

@@ -285,3 +285,24 @@ fn once_a_large_record_has_found_the_new_primary_nothing_is_granted_on_the_old()
     let _guard = locks.lock("order").wait(PATIENCE).blocking().unwrap();
     assert!(new.get("order").is_some());
 }
+
+#[test]
+fn nothing_is_granted_just_after_the_sentinels_have_given_up_a_stalled_favourite() {
+    let sentinel = Sentinel::with_a_favourite(Server::builder(), Duration::from_secs(1));
+    let [primary, favourite, _] = sentinel.servers() else {
+        unreachable!()
+    };
+    let locks = client(sentinel.url());
+    assert_granted(&locks, "before");
+
+    primary.stall(favourite);
+    eventually("every sentinel takes it to be down", || {
+        sentinel.sentinels().iter().all(|voter| {
+            let replicas: Vec<Vec<String>> = voter.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
+            replicas.concat().iter().any(|word| word.contains("s_down"))
+        })
+    });
+    assert_unavailable(&locks, "during");
+    assert_granted(&locks, "once it counts as gone");
+    favourite.resume();
+}

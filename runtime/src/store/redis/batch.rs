@@ -6,7 +6,7 @@ use super::facts::Keyspace;
 use super::job::{Carrier, Fetch, Job, LARGE};
 use super::resp::Commands;
 use super::script::{self, PEEK, Remark, Script, Sender};
-use crate::store::slot::slot;
+use crate::slot::slot;
 use crate::store::{Answer, Cursor, Op, value};
 
 const SCAN_COUNT: u64 = 1000;

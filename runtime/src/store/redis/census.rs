@@ -25,6 +25,8 @@ pub(super) struct Replica {
     pub(super) is_up: bool,
     /// It is down for good, and not just between two connections.
     pub(super) is_given_up: bool,
+    /// It is up, or may only have stalled.
+    pub(super) was_just_up: bool,
     /// It says that it is a primary itself.
     pub(super) is_rival: bool,
     /// The lowest is promoted first. `None` if it would not be, or does not follow this primary.
@@ -108,14 +110,20 @@ impl Backing {
                 .map(|it| it.replicas.iter().filter(|it| count(it)).count());
             u32::try_from(counts.max().unwrap_or(0)).unwrap_or(u32::MAX)
         };
-        let up = || {
-            opinions
-                .iter()
-                .flat_map(|it| &it.replicas)
-                .filter(|it| it.is_up)
+        let all = || opinions.iter().flat_map(|it| &it.replicas);
+        let best_of = |counts: fn(&Replica) -> bool| {
+            all()
+                .filter(|it| counts(it))
+                .filter_map(|it| it.priority)
+                .min()
         };
-        let best = up().filter_map(|replica| replica.priority).min();
-        let heirs = up().filter(|replica| best.is_some() && replica.priority == best);
+        // One that has stalled is promoted if it comes back in time and ranks above all that are up.
+        let (best_up, best) = (
+            best_of(|it| it.is_up),
+            best_of(|it| it.is_up || it.was_just_up),
+        );
+        let heirs = all()
+            .filter(|it| best_up.is_some() && it.priority == best && (it.is_up || best != best_up));
         let mut heirs: Vec<_> = heirs.map(|replica| replica.address.clone()).collect();
         heirs.sort_unstable();
         heirs.dedup();

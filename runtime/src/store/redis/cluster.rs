@@ -226,6 +226,7 @@ impl Gossip {
             address,
             is_up: self.of(id).0,
             is_given_up: !self.of(id).0,
+            was_just_up: false,
             is_rival: false,
             priority: Some(1),
         };

@@ -16,6 +16,7 @@ pub(crate) type ConnectionId = u64;
 
 /// What a connection is for, which decides how it logs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "sentinel"), allow(dead_code))]
 pub(crate) enum Purpose {
     Server,
     Subscriber,

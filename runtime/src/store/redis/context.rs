@@ -38,7 +38,7 @@ pub(crate) struct Outbox {
 pub(crate) enum Authority {
     /// Whatever the URL's address leads to.
     Endpoint,
-    #[cfg_attr(not(feature = "sentinel"), expect(dead_code))]
+    #[cfg_attr(not(feature = "sentinel"), allow(dead_code))]
     Sentinel,
     #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     Cluster,

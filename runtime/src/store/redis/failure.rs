@@ -91,6 +91,7 @@ pub(crate) fn garbled() -> Error {
     Error::unavailable("the server sent a reply that fnlock does not understand")
 }
 
+#[cfg(feature = "cluster")]
 pub(super) fn unknown_host(address: &Address) -> Error {
     Error::unavailable(format!(
         "the cluster node at {address} gives `?` as another's host; set `cluster-announce-hostname` \

@@ -12,7 +12,7 @@ use super::node::Node;
 use super::primary::Primary;
 use crate::Error;
 use crate::clock::Time;
-use crate::store::slot::{SLOTS, slot};
+use crate::slot::{SLOTS, slot};
 use crate::store::{Answer, Event, Failure, Op, Reply};
 
 #[derive(Default)]

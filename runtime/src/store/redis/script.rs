@@ -8,7 +8,7 @@ use redis::Value;
 
 use super::job::Job;
 use super::resp::Commands;
-use crate::store::slot::{self, Helper};
+use crate::slot::{self, Helper};
 use crate::store::{Answer, Busy, Failure, Finding, Look, Op, Rival, Share, value};
 use crate::{Error, Status};
 

@@ -16,6 +16,9 @@ use super::survey::Directory;
 use crate::Error;
 use crate::clock::Time;
 
+/// A replica that has been silent for less may come back just as the primary dies.
+const LONGEST_STALL_MILLIS: u64 = 10_000;
+
 type Fields = HashMap<String, String>;
 
 pub(crate) struct Sentinels {
@@ -205,6 +208,7 @@ fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
         address: address(entry)?,
         is_up: is_up(entry),
         is_given_up: has_flag(entry, "s_down"),
+        was_just_up: millis("last-ok-ping-reply").is_some_and(|it| it < LONGEST_STALL_MILLIS),
         is_rival: is_up(entry) && says("role-reported", "master"),
         priority: priority.filter(|&priority| follows && priority > 0),
     })

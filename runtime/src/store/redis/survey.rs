@@ -65,6 +65,7 @@ struct Peer {
     connection: Option<Connection>,
     /// Which of the purposes is being tried.
     login: usize,
+    refusal: Option<Error>,
     turn: Turn,
     /// It missed the last round, so this one does not wait for it.
     is_slow: bool,
@@ -134,16 +135,19 @@ impl Survey {
             // The answer to an earlier round says nothing of now.
             _ => Ok(()),
         });
-        let Err(error) = heard else { return };
+        let Err(mut error) = heard else { return };
         if let Some(connection) = peer.connection.take() {
             connection.close(cx);
         }
         let Some(round) = round else { return };
         peer.turn = Turn::Over;
         if error.kind() == ErrorKind::Config {
+            // The first way's error has the advice. It is final only once the last way has failed too.
+            error = peer.refusal.take().unwrap_or(error);
             peer.login = (peer.login + 1) % self.directory.purposes().len();
             if peer.login > 0 {
-                peer.turn = Turn::ToAsk;
+                (peer.turn, peer.refusal) = (Turn::ToAsk, Some(error));
+                return;
             }
         }
         if round.error.is_retryable() {
