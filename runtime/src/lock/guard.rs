@@ -138,7 +138,7 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         let action = match self.on_drop {
-            OnDrop::Release => CloseAction::Release,
+            OnDrop::Release => CloseAction::Dropped,
             OnDrop::Abandon => CloseAction::Abandon,
             OnDrop::Nothing => return,
         };

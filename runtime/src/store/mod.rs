@@ -106,6 +106,8 @@ pub(crate) enum Op {
         keep: Duration,
         /// This process is about to ask for the key again.
         successor: bool,
+        /// Its caller waits for it, so no later request of that caller's can overtake a second try.
+        is_awaited: bool,
     },
     /// Puts a record in place of the token, or of nothing.
     Record {

@@ -98,6 +98,7 @@ pub(crate) fn parse_record(value: &[u8]) -> Option<(Token, &[u8])> {
 
 pub(crate) fn parse_lock(value: &[u8]) -> Option<(Token, Holder)> {
     let (token, tail) = split(LOCK, value)?;
+    let tail = tail.strip_suffix(b"\n").unwrap_or(tail);
     let id = hold_id(token);
     Some((
         token,

@@ -61,7 +61,10 @@ async fn a_refused_caller_does_not_extend_the_holders_expiry() {
             ErrorKind::Busy,
         );
     }
-    assert_eq!(server.get("order"), token);
+    assert_eq!(
+        server.get("order").as_deref().map(str::trim_end),
+        token.as_deref()
+    );
     assert!(server.query::<u128>(&["PTTL", "order"]) <= LONG.as_millis());
 }
 

@@ -14,6 +14,8 @@ use crate::store::{Answer, NOBODY, Op, Reply, Request, Token};
 #[derive(Clone, Debug)]
 pub(crate) enum CloseAction {
     Release,
+    /// The same, where the caller goes on without waiting for it.
+    Dropped,
     /// Releases a key that no body ran under, so `min_hold` does not apply.
     Unused,
     /// Leaves the key to expire, since what the body had sent may still be running.
@@ -117,7 +119,10 @@ impl Closing {
     }
 
     fn is_release(&self) -> bool {
-        matches!(self.action, CloseAction::Release | CloseAction::Unused)
+        matches!(
+            self.action,
+            CloseAction::Release | CloseAction::Dropped | CloseAction::Unused
+        )
     }
 
     /// The next waiter may ask as soon as the release is on its way, since it travels behind it.
@@ -226,6 +231,7 @@ impl Closing {
             _ => common.request(Op::Release {
                 keep,
                 successor: self.successor,
+                is_awaited: matches!(self.action, CloseAction::Release) && !self.sent,
             }),
         };
         step.effects.requests.push(request);

@@ -25,6 +25,9 @@ const WATCH: Duration = Duration::from_millis(500);
 /// out together, renewals then leave in between.
 const ALARMS_A_TICK: usize = 512;
 
+/// No flood holds an alarm up this long, so a holder can keep one that is that much too early.
+const FLOOD_DELAY: Duration = Duration::from_secs(3);
+
 pub(crate) struct Machine {
     claims: FxHashMap<Id, Box<Claim>>,
     queues: LocalQueues,
@@ -112,7 +115,7 @@ impl Machine {
 
     pub(crate) fn close(&mut self, handle: &ClaimHandle, action: CloseAction, now: Time) {
         let heir = self.queues.first_waiter(handle);
-        let releases = matches!(action, CloseAction::Release);
+        let releases = matches!(action, CloseAction::Release | CloseAction::Dropped);
         if !(releases && heir.is_some_and(|heir| self.pass(handle.id, heir, now))) {
             self.drive(handle.id, now, |claim, step| {
                 claim.close(action, heir.is_some(), step)
@@ -374,7 +377,8 @@ impl Machine {
         let due = claim.advance(&mut step);
         let finished = matches!(claim.stage, Stage::Finished);
         let is_urgent = matches!(claim.stage, Stage::Holding(_));
-        let must_move = due < claim.alarm || (is_urgent && !claim.is_urgent);
+        let must_move =
+            due < claim.alarm || (is_urgent && !claim.is_urgent && due < claim.alarm + FLOOD_DELAY);
         if (finished || must_move) && claim.alarm != Time::NEVER {
             self.alarms[usize::from(claim.is_urgent)].remove(&(claim.alarm, id));
         }

@@ -11,6 +11,9 @@ use super::Driver;
 use super::reader::Role;
 use crate::sync::locked;
 
+/// With this many threads behind the leader, passing the job on costs more than fnlock's thread does.
+const CROWD: usize = 3;
+
 #[derive(Default)]
 enum Blocking {
     #[default]
@@ -121,7 +124,13 @@ impl PlainCallers {
             } else if self.try_to_lead(driver, waiter, waker) {
                 must_pass_on = true;
             } else {
-                locked(&self.followers).push(waiter.clone());
+                let mut followers = locked(&self.followers);
+                followers.push(waiter.clone());
+                let is_crowd = followers.len() >= CROWD;
+                drop(followers);
+                if is_crowd {
+                    driver.return_to_thread(None, super::reader::AFTER_STALL);
+                }
                 // The leader may have left, and found nobody to nudge, just before that.
                 let has_led = self.try_to_lead(driver, waiter, waker);
                 if !has_led {

@@ -35,7 +35,7 @@ pub(super) enum Outcome {
     Answer(Answer),
     /// Released, with waiters still queued.
     Gap,
-    /// The key is taken, or has just changed; only the script can say by what.
+    /// The key is taken, or has just changed; only a script that sees its queue can go on.
     Taken,
     /// The key has a record, which was cut off at this many bytes.
     Cut(usize),
@@ -212,6 +212,7 @@ fn read_script(group: &[Job], reply: &Value, outcomes: &mut Vec<Outcome>) {
         outcomes[start + index] = match remark {
             Remark::Answer(answer) => Outcome::Answer(answer),
             Remark::Gap => Outcome::Gap,
+            Remark::Left => Outcome::Taken,
             Remark::Absent => Outcome::Absent,
             Remark::Record(start) => {
                 record(start, PEEK).unwrap_or(Outcome::Answer(Answer::Record([].into())))

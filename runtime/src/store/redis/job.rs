@@ -1,5 +1,7 @@
 //! A request on its way to a Redis node, with what earlier tries have taught about it.
 
+use std::time::Duration;
+
 use super::script::Script;
 use crate::clock::Time;
 use crate::store::{Op, Request, Share};
@@ -23,6 +25,10 @@ pub(super) struct Job {
     pub(super) drawn_fence: Option<u64>,
     /// The key has a record, of which only the start has come.
     pub(super) fetch: Fetch,
+    /// The key is probably taken or waited for, so the quick way would waste a round trip.
+    pub(super) is_contended: bool,
+    /// Duplicates have been rare, so no read travels behind its `SET`.
+    pub(super) skips_read: bool,
     pub(super) detours: u8,
     /// Connections that the server closed while this was the large value on them.
     pub(super) breaks: u8,
@@ -54,6 +60,14 @@ pub(super) enum Carrier {
 impl Job {
     pub(super) fn new(request: Request, now: Time) -> Self {
         Self {
+            is_contended: matches!(
+                request.op,
+                Op::Acquire {
+                    contended: true,
+                    ..
+                } | Op::Record { in_doubt: true, .. }
+            ),
+            skips_read: false,
             request,
             queued_at: now,
             asking: false,
@@ -68,19 +82,22 @@ impl Job {
     }
 
     pub(super) fn carrier(&self) -> Carrier {
+        let is_quick = !self.is_contended && self.request.share == Share::EXCLUSIVE;
         Carrier::Script(match self.request.op {
             _ if self.fetch != Fetch::No => return Carrier::Read,
-            Op::Acquire {
-                contended: false,
-                for_record,
-                ..
-            } if self.request.share == Share::EXCLUSIVE => {
-                return if for_record {
+            Op::Acquire { for_record, .. } if is_quick => {
+                return if for_record && !self.skips_read {
                     Carrier::SetAndRead
                 } else {
                     Carrier::Set
                 };
             }
+            Op::Release {
+                keep: Duration::ZERO,
+                successor: false,
+                is_awaited: true,
+            } if is_quick => Script::QuickRelease,
+            Op::Record { ref body, .. } if is_quick && body.len() <= LARGE => Script::QuickRecord,
             Op::Acquire { .. } => Script::Acquire,
             Op::Transfer { .. } => Script::Transfer,
             Op::Renew { fence: Some(_), .. } if !self.without_helper => Script::Fence,
@@ -120,12 +137,6 @@ impl Job {
                 self.request.op,
                 Op::Renew { .. } | Op::Record { .. } | Op::Transfer { .. }
             )
-    }
-
-    pub(super) fn mark_contended(&mut self) {
-        if let Op::Acquire { contended, .. } = &mut self.request.op {
-            *contended = true;
-        }
     }
 
     pub(super) fn set_doubt(&mut self, doubt: bool) {

@@ -28,6 +28,9 @@ const BATCH_BYTES: usize = 512 << 10;
 /// How much of a value is read on the chance that it is a record, at least.
 const SMALLEST_READ: usize = 1 << 10;
 
+/// A duplicate in this many calls costs less with a second round trip than all do with a read.
+const RARE_DUPLICATES: u32 = 256;
+
 pub(super) struct Pace {
     window: usize,
     shortest_trip: Duration,
@@ -36,6 +39,8 @@ pub(super) struct Pace {
     /// The callers of the last batch are expected back.
     pub(super) is_gathering: bool,
     pub(super) read_limit: usize,
+    /// Idempotent calls in a row that were no duplicates.
+    first_runs: u32,
 }
 
 /// What a connection has in flight.
@@ -54,6 +59,7 @@ impl Pace {
             load: 0,
             is_gathering: false,
             read_limit: SMALLEST_READ,
+            first_runs: 0,
         }
     }
 
@@ -76,9 +82,7 @@ impl Pace {
         let spaced = (self.shortest_trip.as_micros() / FLIGHT_SPACING.as_micros()) as usize;
         let is_due = match in_flight.batches {
             MAX_FLIGHTS.. => false,
-            batches if is_gathering => {
-                backlog >= share.max(self.load.min(SHARES)) && batches < SHARES.max(spaced)
-            }
+            batches if is_gathering => backlog >= share.max(2) && batches < SHARES.max(spaced),
             batches => batches < spaced.max(1) || (batches < SHARES && backlog >= share),
         };
         is_due.then_some((SHARE_AT_MOST.max(backlog / 8).min(MAX_BATCH), bytes))
@@ -102,6 +106,18 @@ impl Pace {
         } else if bytes >= self.window / 2 && queued < QUEUEING / 4 {
             self.window = LARGEST_WINDOW.min(self.window * 2);
         }
+    }
+
+    pub(super) fn note_first_run(&mut self, is_first: bool) {
+        self.first_runs = if is_first {
+            self.first_runs.saturating_add(1)
+        } else {
+            0
+        };
+    }
+
+    pub(super) fn expects_duplicates(&self) -> bool {
+        self.first_runs < RARE_DUPLICATES
     }
 
     /// The longest record that a batch brought back had `bytes`.

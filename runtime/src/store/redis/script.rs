@@ -25,7 +25,9 @@ pub(super) enum Script {
     Fence,
     Counter,
     Transfer,
+    QuickRecord,
     Record,
+    QuickRelease,
     Release,
     Acquire,
     Inspect,
@@ -39,13 +41,15 @@ macro_rules! lua {
 const RENEW: &str = lua!("keys", "fence", "renew");
 
 /// By `Script`.
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 11] = [
     RENEW,
     RENEW,
     lua!("keys", "fence", "counter"),
     lua!("keys", "transfer"),
-    lua!("record_plain", "keys", "queue", "serve", "record"),
-    lua!("release_plain", "keys", "queue", "serve", "release"),
+    lua!("record_quick"),
+    lua!("keys", "queue", "serve", "record"),
+    lua!("release_quick"),
+    lua!("release_start", "keys", "queue", "serve", "release"),
     lua!("keys", "queue", "serve", "acquire"),
     lua!("keys", "queue", "inspect"),
     lua!("probe"),
@@ -72,7 +76,9 @@ pub(super) fn millis(duration: Duration) -> u64 {
 impl Script {
     fn helper(self) -> Option<Helper> {
         match self {
-            Self::Renew | Self::Transfer | Self::Probe => None,
+            Self::Renew | Self::Transfer | Self::QuickRecord | Self::QuickRelease | Self::Probe => {
+                None
+            }
             Self::Fence | Self::Counter => Some(Helper::Fence),
             _ => Some(Helper::Queue),
         }
@@ -112,7 +118,11 @@ impl Script {
             Self::Transfer => &[sender.tail],
             _ => &[],
         };
-        let each = if self == Self::Record { 3 } else { 1 };
+        let each = if matches!(self, Self::Record | Self::QuickRecord) {
+            3
+        } else {
+            1
+        };
         self.begin(is_loaded, keys, shared.len() + each * jobs.len(), commands);
         for job in jobs.iter().filter(|_| with_locks) {
             commands.word(&*job.request.key);
@@ -183,8 +193,11 @@ fn argument(job: &Job, text: &mut Vec<u8>) {
         Op::Release {
             keep: Duration::ZERO,
             successor: false,
+            ..
         } if permits == 1 => lock(&[]),
-        Op::Release { keep, successor } => lock(&[permits, millis(*keep), u64::from(*successor)]),
+        Op::Release {
+            keep, successor, ..
+        } => lock(&[permits, millis(*keep), u64::from(*successor)]),
         Op::Record { .. } => lock(&[]),
         Op::Forget => text.extend(value::record_head(request.token)),
         Op::Inspect(Look::WithQueue) => text.push(b'q'),
@@ -198,6 +211,8 @@ pub(super) enum Remark<'a> {
     Answer(Answer),
     /// Released, and left free for a moment although others wait.
     Gap,
+    /// It may have waiters, so it takes the script that looks at its queue.
+    Left,
     /// The record that was looked for is not there.
     Absent,
     /// The first `PEEK` bytes of the record at the key.
@@ -214,6 +229,7 @@ pub(super) fn remark<'a>(entry: &'a Value, jobs: &[Job]) -> Option<(usize, Remar
     let job = jobs.get(index)?;
     let answer = match (word.as_slice(), details) {
         (b"gap", _) => return Some((index, Remark::Gap)),
+        (b"left", _) => return Some((index, Remark::Left)),
         (b"absent", _) => return Some((index, Remark::Absent)),
         (b"error", [Value::BulkString(text), ..]) => {
             return Some((

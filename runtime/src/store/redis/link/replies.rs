@@ -154,9 +154,11 @@ impl Link {
             if job.wants_record() && !self.is_bulk {
                 let found = match &outcome {
                     Outcome::Answer(Answer::Record(body)) => body.len() + 64,
+                    Outcome::Cut(_) | Outcome::Taken => 1,
                     _ => 0,
                 };
                 longest_record = longest_record.max(Some(found));
+                self.pace.note_first_run(found == 0);
             }
             let answer = match outcome {
                 Outcome::Answer(answer @ (Answer::Done | Answer::Fenced(_)))
@@ -169,7 +171,7 @@ impl Link {
                     match (veto, answer) {
                         (Some(error), _) => Some(Answer::Failed(Failure::in_doubt(error.clone()))),
                         _ if matches!(verdict, Verdict::SendAgain) => {
-                            job.mark_contended();
+                            job.is_contended = true;
                             job.set_doubt(true);
                             None
                         }
@@ -201,7 +203,7 @@ impl Link {
                 }
                 Outcome::Taken => {
                     job.fetch = Fetch::No;
-                    job.mark_contended();
+                    job.is_contended = true;
                     None
                 }
                 Outcome::Cut(at) => {

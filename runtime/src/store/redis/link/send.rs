@@ -132,9 +132,10 @@ impl Link {
                     .or((refused == REFUSALS_AT_ONCE).then(|| now + BREATHER));
                 continue;
             }
-            if job.carrier() == Carrier::Set && primary.contended.contains(&job.request.key, now) {
-                job.mark_contended();
-            }
+            let is_duplicate_likely = job.wants_record() && self.pace.expects_duplicates();
+            job.skips_read = !is_duplicate_likely;
+            job.is_contended |=
+                !is_duplicate_likely && primary.contended.contains(&job.request.key, now);
             bytes += job.weight(read_limit);
             let is_solitary = self.is_bulk && job.breaks > 0;
             jobs.push(job);

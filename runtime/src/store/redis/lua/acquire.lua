@@ -53,12 +53,15 @@ local function acquire(key, queue_name, request)
     if state == 'stranger' then note_poller(queue) end
     local has_joined, found_ahead, found_place = pcall(join, queue, head, tail, permits, channel, tag)
     if has_joined then ahead, place = found_ahead, found_place end
+    if detail and #detail < 1024 and string.sub(detail, -1) ~= WAITED then
+      redis.pcall('SET', key, detail .. WAITED, 'KEEPTTL')
+    end
   end
   -- In a gap the front keeps looking, so that a client that polls is seen while it holds the key.
   if left < 0 and in_gap(queue) then left = ahead == 0 and 1 or queue.gap_until - now() + FRONT_LIFE end
   -- The place is 0 unless a release would wake the waiter.
   if state == 'stranger' or channel == '' then place = 0 end
-  return 'busy', math.max(left, 1), ahead, place, state == 'stranger' and 0 or string.match(detail or '', ' (.*)')
+  return 'busy', math.max(left, 1), ahead, place, state == 'stranger' and 0 or string.match(detail or '', ' (.-)\n?$')
 end
 
 for i = 1, count do

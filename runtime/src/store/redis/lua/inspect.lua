@@ -10,7 +10,7 @@ local count, NAMED_WAITERS = #ARGV, 100
 local function front_of(queue)
   local tails, head = {}, queue.first
   for _ = 1, math.min(queue.length, NAMED_WAITERS) do
-    local fields = redis.call('HMGET', queue.name, head, '>' .. head)
+    local fields = { redis.call('HGET', queue.name, head), redis.call('HGET', queue.name, '>' .. head) }
     if fields[1] then
       local tail, _, expiry = cmsgpack.unpack(fields[1])
       if expiry > now() then tails[#tails + 1] = tail end

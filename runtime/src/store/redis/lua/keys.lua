@@ -7,6 +7,9 @@
 
 local HEAD, LOCK, RECORD, MARK = 42, 'fnlock1:L:', 'fnlock1:R:', 'fnlock1'
 
+-- Ends a lock that may have waiters, so that no other release has to look for a queue.
+local WAITED = '\n'
+
 local function starts(text, start)
   return type(text) == 'string' and string.sub(text, 1, #start) == start
 end
@@ -57,7 +60,7 @@ end
 -- Makes `head` a holder for `life` ms. The caller has found room, or found that it is one already.
 local function hold(key, head, tail, permits, life)
   if permits == 1 then
-    redis.call('SET', key, head .. tail, 'PX', digits(life))
+    redis.call('SET', key, head .. tail .. WAITED, 'PX', digits(life))
     return
   end
   local is_new = redis.call('HSET', key, MARK, digits(permits), head, digits(now() + life) .. tail) == 2

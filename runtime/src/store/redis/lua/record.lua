@@ -1,4 +1,8 @@
--- The records that record_plain.lua has left: each goes in place of its run's lock, or of nothing.
+-- Puts a record in place of the lock that its run held, or of nothing, and wakes the waiters.
+--
+-- KEYS: n locks, then their n queues (or none).
+-- ARGV: for each, the head of the lock, the record, and its window in ms. A window of 0 only asks
+-- whether the record is there, so that a large one is not sent twice.
 
 local function record(key, queue_name, head, body, window)
   local value = peek(key)
@@ -22,7 +26,8 @@ local function record(key, queue_name, head, body, window)
   pcall(serve, key, queue)
 end
 
-for _, i in ipairs(remaining) do
+local count = #ARGV / 3
+for i = 1, count do
   attempt(i, record, KEYS[i], KEYS[count + i], ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i])
 end
 save_queues()

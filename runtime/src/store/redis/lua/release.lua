@@ -1,4 +1,4 @@
--- The releases that release_plain.lua has left: each compares the token, deletes, and hands the key
+-- The releases that release_start.lua has left: each compares the token, deletes, and hands the key
 -- to whoever is next.
 
 local function release(key, queue_name, request)
