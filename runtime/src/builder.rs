@@ -21,19 +21,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The settings of a [`Locks`].
 ///
-/// | URL | deployment |
-/// | --- | --- |
-/// | `redis://user:password@host:6379/0`, `valkey://…` | one server, or any node of a cluster |
-/// | `unix:///run/redis.sock?db=0` | one server, through a socket |
-/// | `redis-sentinel://host:26379,host:26379/0#master` | Sentinel |
-/// | `redis-cluster://host:6379,host:6379` | Cluster |
-/// | `rediss://…`, `rediss-sentinel://…`, `rediss-cluster://…` | the same with TLS |
-/// | `memory://` | this process only |
-///
-/// `prefix`, `timeout`, `restart_grace`, `replicas`, `allow_eviction` and the `tls_` options can
-/// also be given in the URL's query, as in `?restart_grace=5s`. A call to the builder overrides the
-/// URL. Another library's option is followed or refused if it says where or how to connect, and
-/// otherwise only logged.
+#[doc = include_str!("connecting.md")]
 #[must_use]
 pub struct Builder {
     /// `None` for memory.
@@ -97,8 +85,10 @@ impl Builder {
         self
     }
 
-    /// How many replicas must have a grant, a renewal or a record before it counts. Default: one
-    /// if the primary has been seen with a replica, and otherwise none.
+    /// How many replicas must have a grant, a renewal or a record before it counts. Default: all
+    /// that there are under Sentinel or Cluster, and otherwise one if there is any; a primary that
+    /// loses some grants again once it is shown to be the primary still. A number given here is
+    /// never lowered.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.replicas = Some(replicas);
         self
@@ -196,6 +186,10 @@ impl Builder {
     /// # Errors
     ///
     /// As for [`Locks::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the new `Locks`, which holds nothing yet.
     pub async fn connect(self) -> Result<Locks, Error> {
         let locks = self.build()?;
         locks

@@ -41,6 +41,10 @@ impl Locks {
     }
 
     /// Makes this the default inside `future` only. Tasks that it spawns need a scope of their own.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `future`.
     pub fn scope<F: IntoFuture>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         let locks = self.clone();
         async move {

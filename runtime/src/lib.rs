@@ -63,8 +63,10 @@ mod url;
 pub mod web;
 
 #[doc = include_str!("attribute/distributed_lock.md")]
+#[doc = include_str!("attribute/reference.md")]
 pub use fnlock_macros::distributed_lock;
 #[doc = include_str!("attribute/idempotent.md")]
+#[doc = include_str!("attribute/reference.md")]
 pub use fnlock_macros::idempotent;
 /// The `redis` crate that [`Builder`] takes a client and its settings from.
 pub use redis;

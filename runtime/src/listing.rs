@@ -23,6 +23,10 @@ use crate::{Error, Locks, Status};
 /// }
 /// # Ok::<(), fnlock::Error>(()) }).unwrap();
 /// ```
+///
+/// # Cancel safety
+///
+/// It changes nothing, so it can be dropped at any time.
 #[derive(Clone, Debug)]
 #[must_use = "a listing does nothing until it is awaited or asked for a page"]
 pub struct Listing {

@@ -10,7 +10,7 @@ use crate::{Builder, Error, IdempotentRequest, LockRequest};
 
 /// A client of one Redis deployment, or of a store in memory. Cheap to clone.
 ///
-/// Each `Locks` has one background thread, which owns its connections and renews its locks, so
+/// Each `Locks` has one background thread, which renews its locks, and its own connections, so
 /// make one and share it. It works from any async runtime, and from none.
 #[derive(Clone)]
 pub struct Locks(pub(crate) Arc<Inner>);
@@ -34,6 +34,10 @@ impl Locks {
     ///
     /// `Config` for a bad URL, wrong credentials or a server that evicts keys; `Unavailable` if
     /// the server cannot be reached.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the new `Locks`, which holds nothing yet.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
         Self::builder(url).connect().await
     }

@@ -10,17 +10,19 @@ struct Web;
 #[doc = include_str!("../../docs/idempotency.md")]
 struct Idempotency;
 
+#[cfg(feature = "web")]
+#[doc = include_str!("../../docs/recipes.md")]
+struct Recipes;
+
+#[cfg(feature = "web")]
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;
 
-#[doc = include_str!("../../docs/observability.md")]
-struct Observability;
-
-#[doc = include_str!("../../docs/deploying.md")]
-struct Deploying;
+#[doc = include_str!("../../docs/connecting.md")]
+struct Connecting;
 
 #[doc = include_str!("../../docs/guarantees.md")]
 struct Guarantees;

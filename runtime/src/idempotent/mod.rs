@@ -175,7 +175,8 @@ impl IdempotentRequest {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the body. If that had started, the key is left to expire.
+    /// Dropping the future drops the body. If that had started, the key is left to expire. Once
+    /// the body has returned `Ok`, its record is written all the same.
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Outcome<T>, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -207,6 +208,10 @@ impl IdempotentRequest {
     /// # Errors
     ///
     /// `Duplicate` for every duplicate; otherwise as for [`run`](Self::run).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `run`.
     pub async fn run_without_replay<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

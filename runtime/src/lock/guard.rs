@@ -55,6 +55,10 @@ impl Guard {
     /// # Errors
     ///
     /// `Lost` if the lock had ended before this call.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future still releases the lock, in the background.
     pub async fn release(mut self) -> Result<(), Error> {
         self.close(CloseAction::Release).await
     }

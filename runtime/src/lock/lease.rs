@@ -36,6 +36,10 @@ impl Lease {
     }
 
     /// Waits until the lock is lost or released.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future only ends the wait.
     pub async fn lost(&self) {
         async fn ended(handle: &ClaimHandle) {
             handle.watch(|status| status.loss(Time::now())).await;
@@ -66,6 +70,10 @@ impl Lease {
     /// # Errors
     ///
     /// `Lost` if the lock is no longer held; `Unavailable` or `Config`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the lock held, and a later call gives the fence.
     pub async fn fence(&self) -> Result<u64, Error> {
         let (lowest, highest) = self.fences(0).await?;
         if lowest < highest {

@@ -47,6 +47,10 @@ pub enum OnLost {
 /// assert_eq!(total, 42);
 /// # Ok::<(), fnlock::Error>(()) }).unwrap();
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping an awaited request leaves the queue, and releases whatever it had been granted.
 #[derive(Clone, Debug)]
 #[must_use = "a request does nothing until it is awaited or run"]
 pub struct LockRequest {
@@ -247,6 +251,11 @@ impl LockRequest {
     ///
     /// As for [`blocking`](Self::blocking), before the body starts; `Lost` if the lock ended
     /// before the body did.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the queue, or drops the body and then releases the lock in the
+    /// background. What the body had sent elsewhere may still be running.
     pub fn run<F: Future>(
         self,
         body: impl FnOnce(Lease) -> F,
@@ -269,6 +278,10 @@ impl LockRequest {
     /// # Errors
     ///
     /// The body's own error, even if the lock was lost meanwhile; otherwise as for `run`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `run`.
     pub async fn try_run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

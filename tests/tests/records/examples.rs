@@ -5,8 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use fnlock::{Locks, Status};
 use fnlock_examples::consumer::{SET_ASIDE, STREAM};
-use fnlock_tests::{Role, Server, Worker};
+use fnlock_tests::{Role, Server, Worker, eventually};
 
 /// Builds the examples, and gives the path that cargo reports for each. After `scripts/test`, whose
 /// options these are, there is nothing to compile.
@@ -183,4 +184,44 @@ fn cron_runs_each_tick_on_one_replica() {
             assert_eq!(counts, [1, 2], "{output:#?}");
         }
     }
+}
+
+#[test]
+fn a_standby_replaces_a_leader_that_is_paused_or_killed() {
+    let event = |copy: &Worker| loop {
+        let line = copy.line();
+        if line != "working" {
+            break line;
+        }
+    };
+    let fence = |copy: &Worker| -> u64 {
+        let line = event(copy);
+        let number = line.strip_prefix("leading with fence ");
+        number.expect(&line).parse().unwrap()
+    };
+    let (example, server) = (Example::new("leader"), Server::start());
+    let locks = Locks::builder(server.url()).build().unwrap();
+    let await_standby = |copy: &Worker| {
+        assert_eq!(event(copy), "standing by");
+        eventually("the standby queues", || {
+            let status = locks.inspect_blocking("leader").unwrap();
+            matches!(status, Status::Held { queue, .. } if queue.iter().any(|it| it.pid == copy.pid()))
+        });
+        assert!(copy.lines_so_far().is_empty());
+    };
+
+    let mut first = example.start_on(&server);
+    first.expect("standing by");
+    let first_term = fence(&first);
+    let mut second = example.start_on(&server);
+    await_standby(&second);
+
+    first.pause();
+    let second_term = fence(&second);
+    first.resume();
+    assert!(event(&first).starts_with("lost the lead"));
+    await_standby(&first);
+
+    second.kill();
+    assert!(first_term < second_term && second_term < fence(&first));
 }

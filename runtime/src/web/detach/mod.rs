@@ -20,6 +20,10 @@ pub struct DetachLayer {
 }
 
 /// A service under a [`DetachLayer`].
+///
+/// # Cancel safety
+///
+/// A request's future that is dropped after its first poll goes on as a task of the runtime.
 #[derive(Clone, Debug)]
 pub struct DetachService<S> {
     locks: Locks,

@@ -35,6 +35,11 @@ pub struct IdempotencyLayer<R> {
 }
 
 /// A service under an [`IdempotencyLayer`].
+///
+/// # Cancel safety
+///
+/// If the future of a request with a key is dropped once its handler has started, it goes on as a
+/// task of the runtime, and the response is kept. Any other is cancelled.
 #[derive(Debug)]
 pub struct IdempotencyService<R, S> {
     layer: IdempotencyLayer<R>,
