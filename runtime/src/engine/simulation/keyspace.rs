@@ -111,6 +111,10 @@ impl Keyspace {
                 self.entries.insert(key.into(), Entry { data, expiry });
                 Value::Okay
             }
+            ["SET", key, text, "KEEPTTL"] => {
+                self.entries.get_mut(key).expect("or the key would never expire").data = Data::Text(text.into());
+                Value::Okay
+            }
             ["GET", key] => self.text(key)?.map_or(Value::Nil, bulk),
             ["GETRANGE", key, "0", last] => {
                 let text = self.text(key)?.unwrap_or_default();
