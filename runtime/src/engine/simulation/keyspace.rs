@@ -112,7 +112,10 @@ impl Keyspace {
                 Value::Okay
             }
             ["SET", key, text, "KEEPTTL"] => {
-                self.entries.get_mut(key).expect("or the key would never expire").data = Data::Text(text.into());
+                self.entries
+                    .get_mut(key)
+                    .expect("or the key would never expire")
+                    .data = Data::Text(text.into());
                 Value::Okay
             }
             ["GET", key] => self.text(key)?.map_or(Value::Nil, bulk),
