@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -33,6 +34,14 @@ impl Lease {
     #[must_use]
     pub fn is_held(&self) -> bool {
         self.check().is_ok()
+    }
+
+    /// How long the lock is sure to be held if no further renewal gets through, or zero once it is
+    /// not. For work that takes time to stop. It makes no request.
+    #[must_use]
+    pub fn time_left(&self) -> Duration {
+        self.check()
+            .map_or(Duration::ZERO, |()| self.good_until() - Time::now())
     }
 
     /// Waits until the lock is lost or released.
