@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use fnlock::{ErrorKind, Locks};
-use fnlock_tests::{Sentinel, Server, ServerBuilder, begin, eventually, in_time};
+use fnlock_tests::{Proxy, Sentinel, Server, ServerBuilder, begin, eventually, in_time};
 
-use crate::support::{LONG, assert_kind, client, cycle, refusal};
+use crate::support::{LONG, assert_kind, client, cycle, refusal, take};
 
 /// `Server::restart` removes a snapshot only if it has the usual name.
 fn keeping_its_snapshot() -> ServerBuilder {
@@ -72,4 +72,43 @@ async fn the_grace_runs_from_the_end_of_a_slow_load() {
     let _guard = in_time(call).await.unwrap();
     let waited = before_restart.elapsed();
     assert!(waited >= each * keys + grace, "{waited:?}");
+}
+
+/// A client that hears no more from the one sentinel in its URL, once the proxy refuses.
+fn client_behind_proxy(sentinel: &Sentinel) -> (Locks, Proxy) {
+    let proxy = Proxy::start(&sentinel.sentinels()[0]);
+    let (port, name) = (proxy.port(), Sentinel::NAME);
+    let url = format!("redis-sentinel://127.0.0.1:{port}/0?restart_grace=4s#{name}");
+    (client(url), proxy)
+}
+
+#[tokio::test]
+async fn a_replaced_primary_that_comes_back_empty_costs_no_lock() {
+    let sentinel = Sentinel::start();
+    let (locks, proxy) = client_behind_proxy(&sentinel);
+    let guard = take(&locks, "order").await;
+    proxy.refuse();
+
+    let old = sentinel.primary();
+    old.stop();
+    let new = sentinel.primary();
+    old.restart();
+    let ended = tokio::time::timeout(Duration::from_secs(1), guard.lost()).await;
+    assert!(ended.is_err(), "the lock was given up");
+    guard.release().await.unwrap();
+    eventually("the key is free", || new.get("order").is_none());
+}
+
+#[tokio::test]
+async fn a_holder_learns_of_a_restart_within_the_grace_though_no_sentinel_answers() {
+    let sentinel = Sentinel::steady();
+    let (locks, _proxy) = client_behind_proxy(&sentinel);
+    let (guard, primary) = (take(&locks, "order").await, sentinel.primary());
+    sentinel.sentinels().iter().for_each(Server::pause);
+
+    primary.stop();
+    let stopped = Instant::now();
+    primary.restart();
+    in_time(guard.lost()).await;
+    assert!(stopped.elapsed() < Duration::from_secs(4));
 }

@@ -1,5 +1,6 @@
 //! What a server says about itself, and the grace and refusals that follow from it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use redis::{InfoDict, Value, from_redis_value_ref};
@@ -20,6 +21,8 @@ pub(super) struct Facts {
     /// No restart or failover lies between these two times.
     pub(super) intact_since: Time,
     pub(super) heard_at: Time,
+    /// From when it was found restarted, to when holders must know of that to stop ahead of a rival.
+    pub(super) comeback: Option<Range<Time>>,
     /// Since when connections have failed.
     pub(super) down_since: Option<Time>,
     pub(super) eviction: Eviction,
@@ -161,13 +164,12 @@ impl Facts {
 
     /// Starts the grace if it is due. Says whether this is the same server, still running.
     fn learn_uptime(&mut self, info: &InfoDict, is_new: bool, cx: &Context) -> bool {
-        let uptime = info.get::<u64>("uptime_in_seconds").map(|seconds| {
-            // Redis subtracts whole seconds, so it may have started up to a second later than that.
+        let age = info.get::<u64>("uptime_in_seconds").map(|seconds| {
             let past_second = info.get::<u64>("server_time_usec").unwrap_or(0) % 1_000_000;
-            Duration::from_secs(seconds)
-                .saturating_add(Duration::from_micros(past_second))
-                .saturating_sub(Duration::from_secs(1))
+            Duration::from_secs(seconds).saturating_add(Duration::from_micros(past_second))
         });
+        // Redis subtracts whole seconds, so it may have started up to a second later than that.
+        let uptime = age.map(|age| age.saturating_sub(Duration::from_secs(1)));
         let run_id = info.get::<String>("run_id");
         let is_known = self.heard_at != Time::ZERO || self.run_id.is_some();
         let is_same = match (&run_id, uptime) {
@@ -176,6 +178,10 @@ impl Facts {
             (None, uptime) => is_known && uptime.is_some_and(|it| it > cx.now - self.heard_at),
         };
         (self.run_id, self.shows_uptime) = (run_id, uptime.is_some());
+        if let Some(age) = age.filter(|_| is_known && !is_same) {
+            let grace = cx.settings.restart_grace;
+            self.comeback = Some(cx.now..cx.now + (grace - grace / 4).saturating_sub(age));
+        }
         let was_kept_out = |uptime| {
             self.down_since
                 .is_some_and(|since| uptime < cx.now - since + ADMISSION)

@@ -132,6 +132,19 @@ impl Primary {
         self.is_unfamiliar = false;
     }
 
+    /// Until when nothing is to be sent to it. A primary that Sentinel has replaced comes back as an
+    /// empty primary, and would have holders give up locks that its successor still has.
+    pub(super) fn doubted_until(&mut self, cx: &Context) -> Option<Time> {
+        let is_vouched_for = |since| {
+            let backing = cx.census.backing(&self.address);
+            cx.census.asked_at >= since && backing.is_some_and(|it| it.has_majority)
+        };
+        self.facts.comeback.take_if(|it| {
+            cx.authority != Authority::Sentinel || cx.now >= it.end || is_vouched_for(it.start)
+        });
+        self.facts.comeback.as_ref().map(|it| it.end)
+    }
+
     /// Why it is not fit to grant locks, if it is not.
     pub(super) fn refusal(&self, cx: &Context) -> Option<Error> {
         if self.facts.eviction != Eviction::Never && !cx.settings.allow_eviction {

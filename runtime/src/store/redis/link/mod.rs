@@ -11,13 +11,14 @@ use self::greeting::Stage;
 use super::backlog::Backlog;
 use super::batch::{Batch, Loaded, Outcome};
 use super::connection::{Connection, ConnectionId, Input, Purpose};
-use super::context::Context;
+use super::context::{Context, Wish};
 use super::job::Job;
 use super::pace::{InFlight, Pace};
 use super::primary::{InfoScope, Primary};
 use super::replicas::{Confirmation, Wait};
 use crate::Error;
 use crate::clock::Time;
+use crate::store::Event;
 
 /// `WAIT` times out on the server's tick, which by default is this coarse.
 const SERVER_TICK: Duration = Duration::from_millis(110);
@@ -133,11 +134,19 @@ impl Link {
         cx: &mut Context,
     ) -> Result<(), Error> {
         self.resume_at.take_if(|time| cx.now >= *time);
-        if self.is_ready() {
-            self.handle_replies(primary, backlog, cx)?;
-            self.send(primary, backlog, watch, cx)?;
+        if !self.is_ready() {
+            return Ok(());
         }
-        Ok(())
+        self.handle_replies(primary, backlog, cx)?;
+        if let Some(until) = primary.doubted_until(cx) {
+            if self.resume_at.replace(until).is_none() {
+                let grace = primary.facts.grace_until - cx.now;
+                cx.out.events.push(Event::Delay(grace));
+            }
+            cx.wish(Wish::Census);
+            return Ok(());
+        }
+        self.send(primary, backlog, watch, cx)
     }
 
     pub(super) fn is_gathering(&self) -> bool {
