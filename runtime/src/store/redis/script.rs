@@ -48,7 +48,7 @@ const SOURCES: [&str; 11] = [
     lua!("keys", "transfer"),
     lua!("record_quick"),
     lua!("keys", "queue", "serve", "record"),
-    lua!("release_quick"),
+    lua!("release_start", "release_quick"),
     lua!("release_start", "keys", "queue", "serve", "release"),
     lua!("keys", "queue", "serve", "acquire"),
     lua!("keys", "queue", "inspect"),

@@ -11,11 +11,9 @@ local function acquire(key, queue_name, request)
   local head = string.sub(request, 1, HEAD)
   local permits, life, tag, flags, rest = string.match(request, '^:(%d+):(%d+):([%d.]+):(%a*):(.*)', HEAD + 1)
   permits, life = tonumber(permits), tonumber(life)
-  local tail, queue = common_tail .. rest, load_queue(queue_name)
-  local state, detail = look(key, permits, queue)
-  if state == 'room' and not queue.stored and queue.length == 0 then
-    return hold(key, head, tail, permits, life)
-  end
+  local tail, state, detail = common_tail .. rest, look(key, permits, queue_name)
+  if state == 'room' and not has_queue(queue_name, count) then return hold(key, head, tail, permits, life) end
+  local queue = load_queue(queue_name)
 
   -- Our own token, from an earlier attempt or a handover. Its life starts anew, so the caller may
   -- count from this request, and a WAIT behind it has a write to vouch for.
@@ -26,7 +24,7 @@ local function acquire(key, queue_name, request)
 
   if state == 'room' and queue.length > 0 then
     serve(key, queue, head)
-    state, detail = look(key, permits, queue)
+    state, detail = look(key, permits, queue_name)
   end
   if state == 'room' and not in_gap(queue) and (queue.length == 0 or first_waiter(queue) == nil or queue.first == head) then
     hold(key, head, tail, permits, life)
@@ -61,9 +59,10 @@ local function acquire(key, queue_name, request)
   if left < 0 and in_gap(queue) then left = ahead == 0 and 1 or queue.gap_until - now() + FRONT_LIFE end
   -- The place is 0 unless a release would wake the waiter.
   if state == 'stranger' or channel == '' then place = 0 end
-  return 'busy', math.max(left, 1), ahead, place, state == 'stranger' and 0 or string.match(detail or '', ' (.-)\n?$')
+  return 'busy', math.max(left, 1), ahead, place, state == 'stranger' and 0 or owner_of(detail)
 end
 
+local KEYS, ARGV = KEYS, ARGV
 for i = 1, count do
   attempt(i, acquire, KEYS[i], KEYS[count + i], ARGV[i + 2])
 end

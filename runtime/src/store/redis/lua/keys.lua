@@ -17,8 +17,9 @@ end
 -- Lua's own conversion keeps only 14 digits. It is slow, and a batch has the same numbers often.
 local formatted = {}
 local function digits(number)
-  formatted[number] = formatted[number] or string.format('%.0f', number)
-  return formatted[number]
+  local text = formatted[number] or string.format('%.0f', number)
+  formatted[number] = text
+  return text
 end
 
 local micros, millis
@@ -26,13 +27,18 @@ local function now()
   if not micros then
     local time = redis.call('TIME')
     micros = time[1] * 1000000 + time[2]
-    millis = math.floor(micros / 1000)
+    millis = (micros - micros % 1000) / 1000
   end
   return millis
 end
 
 local function expiry_of(hold)
   return tonumber(string.match(hold, '^%d+')) or 0
+end
+
+local function owner_of(lock)
+  local space = lock and string.find(lock, ' ', 1, true)
+  return space and string.sub(lock, space + 1, string.sub(lock, -1) == WAITED and -2 or -1)
 end
 
 -- A key of another type is simply not ours. Any other error is no answer, and must not read as one.
@@ -57,6 +63,10 @@ local function owns(key, head, permits)
   return type(hold) == 'string' and expiry_of(hold) > now(), hold
 end
 
+-- So that a batch on one hash asks once: the last that was looked at, its `permits`, and a life
+-- that it has at least. Whoever deletes a hash forgets it.
+local known_key, known_permits, known_life
+
 -- Makes `head` a holder for `life` ms. The caller has found room, or found that it is one already.
 local function hold(key, head, tail, permits, life)
   if permits == 1 then
@@ -64,7 +74,9 @@ local function hold(key, head, tail, permits, life)
     return
   end
   local is_new = redis.call('HSET', key, MARK, digits(permits), head, digits(now() + life) .. tail) == 2
+  if key == known_key and life == known_life then return end
   if is_new or redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, digits(life)) end
+  if key == known_key then known_life = life end
 end
 
 -- Sets the life of a hold that `owns` has just found, along with `found`.
@@ -81,6 +93,7 @@ end
 -- Says whether that was the last holder.
 local function drop(key, head, permits)
   if permits == 1 or redis.call('HLEN', key) <= 2 then
+    known_key = nil
     return redis.call('DEL', key)
   end
   redis.call('HDEL', key, head)

@@ -29,6 +29,16 @@ local function load_queue(name)
   return queue
 end
 
+-- Most batches have no queue at all, which one command shows.
+local any_stored = #KEYS < 4 or nil
+local function has_queue(name, count)
+  if not name then return false end
+  if any_stored == nil then any_stored = redis.call('EXISTS', unpack(KEYS, count + 1)) > 0 end
+  if not any_stored and not queues[name] then return false end
+  local queue = load_queue(name)
+  return queue.stored or queue.changed
+end
+
 local function leave(queue, head)
   if queue.length == 0 then return end
   local name = queue.name
@@ -47,11 +57,13 @@ end
 
 local function first_waiter(queue)
   while queue.length > 0 and not queue.front do
-    local stored, waiter = redis.call('HGET', queue.name, queue.first), { head = queue.first, expiry = 0 }
-    if stored then
-      waiter.tail, waiter.permits, waiter.expiry, waiter.channel, waiter.tag, queue.served = cmsgpack.unpack(stored)
+    local tail, permits, expiry, channel, tag, ticket = cmsgpack.unpack(redis.call('HGET', queue.name, queue.first) or '')
+    queue.served = ticket or queue.served
+    if expiry and expiry > now() then
+      queue.front = { head = queue.first, tail = tail, permits = permits, expiry = expiry, channel = channel, tag = tag }
+    else
+      leave(queue, queue.first)
     end
-    if waiter.expiry > now() then queue.front = waiter else leave(queue, waiter.head) end
   end
   return queue.front
 end

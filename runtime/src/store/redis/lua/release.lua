@@ -1,15 +1,21 @@
 -- The releases that release_start.lua has left: each compares the token, deletes, and hands the key
 -- to whoever is next.
 
+-- Releases in a row mostly have the same terms.
+local terms, permits, keep, successor = '', 1, 0
+
 local function release(key, queue_name, request)
-  local head = string.sub(request, 1, HEAD)
-  local permits, keep, successor = string.match(request, ':(%d+):(%d+):(%d)', HEAD + 1)
-  permits, keep = tonumber(permits or 1), tonumber(keep or 0)
+  local head, own_terms = string.sub(request, 1, HEAD), string.sub(request, HEAD + 1)
+  if own_terms ~= terms then
+    permits, keep, successor = string.match(own_terms, ':(%d+):(%d+):(%d)')
+    terms, permits, keep = own_terms, tonumber(permits or 1), tonumber(keep or 0)
+  end
   local ours, found = owns(key, head, permits)
   if ours and keep > 0 then return prolong(key, head, permits, found, keep) end
 
-  local queue = load_queue(queue_name)
   local is_free = ours and drop(key, head, permits)
+  if ours and successor ~= '1' and not has_queue(queue_name, count) then return end
+  local queue = load_queue(queue_name)
   leave(queue, head)
   if is_free then
     queue.changed, queue.life, queue.sweep_at = queue.stored or queue.changed, nil, 0
@@ -21,7 +27,9 @@ local function release(key, queue_name, request)
   if in_gap(queue) then return 'gap' end
 end
 
-for _, i in ipairs(remaining) do
+local KEYS, ARGV = KEYS, ARGV
+for at = 1, #remaining do
+  local i = remaining[at]
   attempt(i, release, KEYS[i], KEYS[count + i], ARGV[i])
 end
 save_queues()

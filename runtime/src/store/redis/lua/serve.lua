@@ -3,8 +3,8 @@
 -- Drops dead holders from a hash, which goes with the last of them. That reads every holder, so a
 -- large hash is swept only when one may have expired, and the larger it is the less often.
 local swept = {}
-local function sweep(key, holders, queue)
-  local is_large = holders > 16
+local function sweep(key, holders, queue_name)
+  local is_large, queue = holders > 16, load_queue(queue_name)
   if swept[key] or (is_large and queue.sweep_at > now()) then return false end
   swept[key] = true
   local fields, earliest = redis.call('HGETALL', key), math.huge
@@ -15,6 +15,7 @@ local function sweep(key, holders, queue)
     end
   end
   if earliest == math.huge then
+    known_key = nil
     redis.call('DEL', key)
   elseif is_large then
     local pause = math.max(math.min(earliest - now(), holders / 4), holders / 20, 250)
@@ -25,23 +26,28 @@ end
 
 -- Says whether a caller with `permits` fits: 'room', 'full', 'stranger' (another library's lock),
 -- 'record', 'permits' (held with another number) or 'type'. The second result is the detail.
-local function look(key, permits, queue)
-  local kind = redis.call('TYPE', key).ok
-  if kind == 'none' then return 'room' end
-  if kind == 'string' then
-    local value = peek(key)
-    if starts(value, RECORD) then return 'record', value end
-    if not starts(value, LOCK) then return 'stranger' end
-    if permits > 1 then return 'permits', 1 end
-    return 'full', value
+local function look(key, permits, queue_name)
+  local in_use = key == known_key and known_permits
+  if not in_use then
+    local kind = redis.call('TYPE', key).ok
+    if kind == 'none' then return 'room' end
+    if kind == 'string' then
+      local value = peek(key)
+      local start = string.sub(value, 1, #LOCK)
+      if start == RECORD then return 'record', value end
+      if start ~= LOCK then return 'stranger' end
+      if permits > 1 then return 'permits', 1 end
+      return 'full', value
+    end
+    in_use = kind == 'hash' and tonumber(redis.call('HGET', key, MARK))
+    if not in_use then return 'type', kind end
+    known_key, known_permits, known_life = key, in_use, nil
   end
-  local in_use = kind == 'hash' and tonumber(redis.call('HGET', key, MARK))
-  if not in_use then return 'type', kind end
   local holders = redis.call('HLEN', key) - 1
   local fits = in_use == permits and (permits == 0 or holders < permits)
   -- Readers always fit, so without the second test their dead would pile up.
-  if (not fits or holders % 1024 == 1023) and sweep(key, holders, queue) then
-    return look(key, permits, queue)
+  if (not fits or holders % 1024 == 1023) and sweep(key, holders, queue_name) then
+    return look(key, permits, queue_name)
   end
   if fits then return 'room' end
   if in_use ~= permits and in_use > 0 and permits > 0 then return 'permits', in_use end
@@ -65,7 +71,7 @@ local function serve(key, queue, caller, is_free)
   while waiter and waiter.head ~= caller do
     local head, permits = waiter.head, waiter.permits
     -- One that was granted during a migration is still queued, and must keep its full life.
-    local state = is_free and 'room' or permits ~= 1 and owns(key, head, permits) and 'holds' or look(key, permits, queue)
+    local state = is_free and 'room' or permits ~= 1 and owns(key, head, permits) and 'holds' or look(key, permits, queue.name)
     if state == 'full' or state == 'stranger' then return end
     leave(queue, head)
     if state ~= 'room' then

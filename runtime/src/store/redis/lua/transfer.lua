@@ -13,7 +13,8 @@ local function transfer(key, request)
   if not ours then return 'not ours' end
   -- A full server lets a script write once it has run a command that needs no memory.
   if permits == 1 then redis.call('PEXPIRE', key, digits(life)) else redis.call('HDEL', key, old_head) end
-  hold(key, head, ARGV[1] .. (string.match(old, '( .-)\n?$') or ''), permits, life)
+  local owner = owner_of(old)
+  hold(key, head, owner and ARGV[1] .. ' ' .. owner or ARGV[1], permits, life)
 end
 
 for i = 1, #KEYS do
