@@ -162,7 +162,7 @@ impl Locks {
             (Status::Held { .. }, _) => Op::Release {
                 keep: Duration::ZERO,
                 successor: false,
-                is_awaited: false,
+                is_unhurried: false,
             },
         };
         if let Removal::Hold(id) = removal {

@@ -13,7 +13,8 @@ use crate::{Error, ErrorKind, Lease, LockRequest, Locks, OnLost};
 /// Why a batch's records have no value. It is stored, and read back.
 pub(super) const DONE_IN_A_BATCH: &str = "it was done in a batch";
 
-/// What became of one key of an [`IdempotentBatch`].
+/// What became of one key of an [`IdempotentBatch`]. It is exhaustive, since a consumer must decide
+/// for each case whether to acknowledge.
 #[derive(Clone, Debug)]
 #[must_use = "an event that is `Busy` or `Refused` has not been handled"]
 pub enum BatchOutcome {

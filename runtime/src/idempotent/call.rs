@@ -1,7 +1,8 @@
 //! One idempotent call, in the steps before and after its body.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::batch::DONE_IN_A_BATCH;
 use super::record::Kind;
@@ -17,7 +18,7 @@ pub struct RecordCall(Verdict);
 enum Verdict {
     Run(IdempotentRequest, Running),
     /// The body of the record that an earlier run left.
-    Done(IdempotentRequest, Arc<[u8]>, Meter),
+    Done(IdempotentRequest, Bytes, Meter),
     /// An optional key is absent, so the body just runs.
     NoKey,
     Refused(Error),

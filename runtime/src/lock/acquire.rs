@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 use tracing::Instrument;
 
@@ -26,7 +27,7 @@ pub(crate) enum Caller {
 pub(crate) enum Acquired {
     Guard(Guard),
     /// The body of the record that was at the key, and the meter that awaits the outcome.
-    Record(Arc<[u8]>, Meter),
+    Record(Bytes, Meter),
 }
 
 /// Open claims that no guard owns yet. Dropped, it gives them back.
@@ -57,7 +58,7 @@ impl Unguarded<'_> {
 }
 
 /// The record at the key, or `None` once the claim is granted.
-async fn verdict(handle: &ClaimHandle) -> Result<Option<Arc<[u8]>>, Error> {
+async fn verdict(handle: &ClaimHandle) -> Result<Option<Bytes>, Error> {
     let verdict = |status: &ClaimStatus| match status {
         ClaimStatus::Waiting => None,
         ClaimStatus::Refused(error) => Some(Err(error.clone())),
@@ -111,7 +112,7 @@ impl LockRequest {
         &self,
         caller: Caller,
         claims: &mut Unguarded<'_>,
-    ) -> Result<Option<Arc<[u8]>>, Error> {
+    ) -> Result<Option<Bytes>, Error> {
         let keys = self.keys.as_ref().map_err(Error::clone)?;
         let terms = Terms {
             one_of_many: keys.len() > 1,

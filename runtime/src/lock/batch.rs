@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::DropGuard;
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::one_or_many::OneOrMany;
 use super::{Guard, Lease, LockRequest};
@@ -12,7 +13,7 @@ use crate::observe::{self, Meter};
 use crate::{Error, ErrorKind};
 
 /// For each key, the record at it, or `None` if it was granted.
-type Verdicts<'k> = BTreeMap<&'k Key, Result<Option<Arc<[u8]>>, Error>>;
+type Verdicts<'k> = BTreeMap<&'k Key, Result<Option<Bytes>, Error>>;
 
 impl LockRequest {
     /// Asks for every key without waiting, so no two callers can wait for each other. One guard

@@ -169,7 +169,7 @@ impl LockRequest {
         let mut text = OwnerText::default();
         // It is only for people to read, so a part of it will do.
         _ = write!(text, "{owner}");
-        self.terms.owner = Some(text.kept.into());
+        self.terms.owner = Some(text.kept.trim_end().into());
         self
     }
 

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
+
 use super::{Answer, Busy, Failure, Finding, Op, Reply, Request, Share, Token, value};
 use crate::clock::Time;
 use crate::key::Key;
@@ -21,7 +23,7 @@ struct Entry {
     share: Share,
     holds: BTreeMap<Token, Hold>,
     /// With a record, `holds` has only the token that made it.
-    record: Option<Arc<[u8]>>,
+    record: Option<Bytes>,
 }
 
 struct Hold {

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::clock::Time;
@@ -106,12 +107,12 @@ pub(crate) enum Op {
         keep: Duration,
         /// This process is about to ask for the key again.
         successor: bool,
-        /// Its caller waits for it, so no later request of that caller's can overtake a second try.
-        is_awaited: bool,
+        /// It only frees a plain lock, and no request for the key follows until it is answered.
+        is_unhurried: bool,
     },
     /// Puts a record in place of the token, or of nothing.
     Record {
-        body: Arc<[u8]>,
+        body: Bytes,
         window: Duration,
         /// It may be there already, so a large one is looked for before it is sent.
         in_doubt: bool,
@@ -164,7 +165,7 @@ pub(crate) enum Answer {
     NotOurs,
     Busy(Busy),
     /// The body of the record at the key.
-    Record(Arc<[u8]>),
+    Record(Bytes),
     /// The store may just have lost its data, and grants nothing for this long.
     Grace(Duration),
     /// The store will never take a record of that size.
@@ -253,7 +254,7 @@ impl Answer {
     }
 
     /// The answer to an acquire that finds a record.
-    pub(crate) fn found_record(body: Arc<[u8]>, for_record: bool) -> Self {
+    pub(crate) fn found_record(body: Bytes, for_record: bool) -> Self {
         if for_record {
             return Self::Record(body);
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fnlock::ErrorKind::{Busy, Config, InvalidKey, Lost};
 use fnlock::{LockRequest, Locks, Status};
 use fnlock_tests::{LONG, SHORT, begin, fails_with, until_waiters};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use crate::backend::Backend;
@@ -14,6 +15,8 @@ on_every_backend!(
     a_token_works_once,
     of_many_that_resume_at_once_one_wins,
     a_stale_token_leaves_a_rival_alone,
+    a_stale_token_keeps_nobody_from_joining_those_who_share_the_key,
+    a_cancelled_release_of_a_resumed_lock_is_not_overtaken,
     a_token_with_one_stale_key_gives_the_others_up,
     a_permit_is_handed_over_beside_other_holders,
     a_resumed_lock_is_renewed_and_keeps_its_owner,
@@ -58,6 +61,28 @@ async fn every_kind_of_lock_stays_taken_from_one_guard_to_the_next(backend: &Bac
         assert_eq!(rival.list("").await.unwrap().len(), held);
         guard.release().await.unwrap();
         assert_eq!(rival.list("").await.unwrap(), []);
+    }
+}
+
+async fn a_stale_token_keeps_nobody_from_joining_those_who_share_the_key(backend: &Backend) {
+    let locks = backend.client();
+    let token = token_of(locks.lock("a"), LONG).await;
+    locks.resume(&token).await.unwrap().release().await.unwrap();
+    for request in [locks.lock("a").shared(), locks.lock("a").permits(3)] {
+        let first = request.clone().await.unwrap();
+        fails_with(locks.resume(&token).await, Lost);
+        request.await.unwrap().release().await.unwrap();
+        first.release().await.unwrap();
+    }
+}
+
+/// A resumed lock may have waiters, so its release takes two requests.
+async fn a_cancelled_release_of_a_resumed_lock_is_not_overtaken(backend: &Backend) {
+    let locks = backend.client();
+    for next in kinds(&locks) {
+        let token = token_of(locks.lock("a"), LONG).await;
+        _ = locks.resume(token).await.unwrap().release().now_or_never();
+        next.await.unwrap().release().await.unwrap();
     }
 }
 

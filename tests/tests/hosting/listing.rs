@@ -35,6 +35,17 @@ fn a_listing_comes_in_pages_and_reads_no_records_body() {
 }
 
 #[test]
+fn a_hash_that_only_looks_like_ours_does_not_end_a_listing() {
+    let server = Server::start();
+    let locks = client(server.url());
+    server.query::<i64>(&["HSET", "odd", "fnlock1", "2", "field", "99999999999999"]);
+    server.query::<i64>(&["EXPIRE", "odd", "600"]);
+    let _guard = locks.lock("order").blocking().unwrap();
+    let found = locks.list("").blocking().unwrap();
+    assert!(found.iter().any(|(key, _)| key == "order"));
+}
+
+#[test]
 fn inspect_names_the_waiters_in_order_as_they_come_and_go() {
     let server = Server::start();
     let locks = client(server.url());

@@ -1,14 +1,15 @@
 //! A claim that is giving its key up, handing it on, or leaving a record in its place.
 
-use std::sync::Arc;
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use super::claim::{Claim, Common, Next, RETRY, Stage, Step};
 use super::handle::{ClaimStatus, CloseResult, Loss};
 use super::local_queue::QueueRole;
 use crate::Error;
 use crate::clock::Time;
-use crate::store::{Answer, NOBODY, Op, Reply, Request, Token};
+use crate::store::{Answer, NOBODY, Op, Reply, Request, Share, Token};
 
 /// How a caller ends its claim.
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ pub(crate) enum CloseAction {
         life: Duration,
     },
     Record {
-        body: Arc<[u8]>,
+        body: Bytes,
         window: Duration,
         /// Makes a record that a store will take of one that is too large for it.
         shorten: fn(&[u8]) -> Vec<u8>,
@@ -48,6 +49,8 @@ pub(super) struct Closing {
     loss: Option<Loss>,
     successor: bool,
     sent: bool,
+    /// The release in flight may take the store two round trips.
+    is_unhurried: bool,
     /// An earlier attempt may have been applied.
     in_doubt: bool,
     last_error: Option<Error>,
@@ -109,6 +112,7 @@ impl Closing {
             loss: None,
             successor: false,
             sent: false,
+            is_unhurried: false,
             in_doubt: false,
             last_error: None,
         }
@@ -128,7 +132,7 @@ impl Closing {
     /// The next waiter may ask as soon as the release is on its way, since it travels behind it.
     /// A pending record keeps the queue waiting, so that no local duplicate runs in its absence.
     pub(super) fn role(&self) -> QueueRole {
-        if self.sent && !self.is_record() {
+        if self.sent && !self.is_record() && !self.is_unhurried {
             QueueRole::Outside
         } else {
             QueueRole::Asking
@@ -213,6 +217,10 @@ impl Closing {
 
     fn send(&mut self, common: &mut Common, step: &mut Step) {
         let keep = self.keep_until - step.now;
+        self.is_unhurried = matches!(self.action, CloseAction::Release)
+            && common.terms.share == Share::EXCLUSIVE
+            && keep.is_zero()
+            && !(self.sent || self.successor);
         let request = match self.action {
             CloseAction::Record {
                 ref body, window, ..
@@ -231,7 +239,7 @@ impl Closing {
             _ => common.request(Op::Release {
                 keep,
                 successor: self.successor,
-                is_awaited: matches!(self.action, CloseAction::Release) && !self.sent,
+                is_unhurried: self.is_unhurried,
             }),
         };
         step.effects.requests.push(request);
@@ -264,6 +272,7 @@ impl Closing {
         reply: Reply,
         step: &mut Step,
     ) -> Option<Stage> {
+        self.is_unhurried = false;
         if reply.intact.contains(&common.confirmed_at) {
             common.confirmed_at = reply.intact.end;
         }

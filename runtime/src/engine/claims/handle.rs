@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Poll, Waker};
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
@@ -51,7 +52,7 @@ pub(crate) enum ClaimStatus {
     Waiting,
     Refused(Error),
     /// The key holds a record with this body.
-    Recorded(Arc<[u8]>),
+    Recorded(Bytes),
     Held {
         deadline: Time,
         fence: Fence,

@@ -120,7 +120,7 @@ impl LocalQueues {
             .terms
             .share
             .mismatch(terms.share)
-            .filter(|_| queue.holding > 0)
+            .filter(|_| queue.holding > 0 && terms.resumes.is_none())
         {
             return Err(error);
         }
@@ -244,7 +244,9 @@ impl LocalQueue {
     fn add(&mut self, id: Id, terms: &Arc<Terms>, role: QueueRole) {
         if let Some(count) = self.count(role) {
             *count += 1;
-            if !Arc::ptr_eq(&self.terms, terms) {
+            // A token may be stale, so its terms say nothing of the key until it holds.
+            let is_admitted = terms.resumes.is_none() || role == QueueRole::Holding;
+            if is_admitted && !Arc::ptr_eq(&self.terms, terms) {
                 self.terms = terms.clone();
             }
         } else if role.is_waiting() {

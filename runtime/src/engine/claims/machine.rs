@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::claim::{Claim, Common, Effects, Stage, Step};
@@ -223,7 +224,7 @@ impl Machine {
     }
 
     /// Answers the local duplicates that queue behind `id` without a round trip each.
-    fn share_record(&mut self, id: Id, body: &Arc<[u8]>, now: Time) {
+    fn share_record(&mut self, id: Id, body: &Bytes, now: Time) {
         while let Some(waiter) = self
             .claims
             .get(&id)

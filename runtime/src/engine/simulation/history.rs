@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::keyspace::Keyspace;
 use super::queue;
 use super::world::GRACE;
@@ -79,7 +81,7 @@ impl Body {
         matches!(self.result, Some(CloseResult::Clean))
     }
 
-    fn record(&self) -> Option<&Arc<[u8]>> {
+    fn record(&self) -> Option<&Bytes> {
         match &self.end {
             Some((_, CloseAction::Record { body, .. })) => Some(body),
             _ => None,
@@ -216,7 +218,7 @@ impl History {
         }
     }
 
-    pub(super) fn note_replay(&mut self, key: &Key, record: &Arc<[u8]>) {
+    pub(super) fn note_replay(&mut self, key: &Key, record: &Bytes) {
         self.count("replay");
         let made = |body: &Body| body.handle.key == *key && body.record() == Some(record);
         assert!(

@@ -1,5 +1,8 @@
 //! Many jobs as a few commands, and their replies as an outcome for each job.
 
+use std::mem;
+
+use bytes::Bytes;
 use redis::{ServerError, Value};
 
 use super::facts::Keyspace;
@@ -135,30 +138,34 @@ impl Batch {
     /// Adds an outcome for each job, from the replies to what `write` wrote.
     pub(super) fn read<'a>(
         &self,
-        replies: &mut impl Iterator<Item = &'a Value>,
+        replies: &mut impl Iterator<Item = &'a mut Value>,
         outcomes: &mut Vec<Outcome>,
     ) {
         for (job, group) in self.groups() {
-            let mut next = || replies.nth(usize::from(job.asking)).unwrap_or(&Value::Nil);
+            let mut next = || {
+                replies
+                    .nth(usize::from(job.asking))
+                    .map_or(Value::Nil, mem::take)
+            };
             let (reply, limit) = (next(), self.read_limit(job));
             let outcome = match (job.carrier(), reply) {
-                (Carrier::Script(_), _) => {
-                    read_script(group, reply, outcomes);
+                (Carrier::Script(_), reply) => {
+                    read_script(group, &reply, outcomes);
                     continue;
                 }
-                (Carrier::SetAndRead, _) => match next() {
+                (Carrier::SetAndRead, reply) => match next() {
                     // Also after an error: a full server refuses the SET, but can still replay.
-                    Value::BulkString(found) => record(found, limit).unwrap_or_else(|| set(reply)),
-                    _ => set(reply),
+                    Value::BulkString(found) => record(found, limit).unwrap_or_else(|| set(&reply)),
+                    _ => set(&reply),
                 },
-                (Carrier::Set, _) => set(reply),
+                (Carrier::Set, reply) => set(&reply),
                 (Carrier::Read, Value::BulkString(found)) => {
                     record(found, limit).unwrap_or(Outcome::Taken)
                 }
                 (Carrier::Read, Value::Nil) => Outcome::Taken,
-                (Carrier::Read, _) => failed(reply, false),
-                (Carrier::Scan, _) => {
-                    page(reply, job).map_or_else(|| failed(reply, false), Outcome::Answer)
+                (Carrier::Read, reply) => failed(&reply, false),
+                (Carrier::Scan, reply) => {
+                    page(&reply, job).map_or_else(|| failed(&reply, false), Outcome::Answer)
                 }
                 // Any reply will do: the user may not be allowed to PING.
                 (Carrier::Check, _) => Outcome::Answer(Answer::Done),
@@ -188,10 +195,11 @@ fn set(reply: &Value) -> Outcome {
 }
 
 /// `found` is at most `limit` bytes from the start of a value.
-fn record(found: &[u8], limit: usize) -> Option<Outcome> {
-    let (_, body) = value::parse_record(found)?;
+fn record(found: Vec<u8>, limit: usize) -> Option<Outcome> {
+    let (_, body) = value::parse_record(&found)?;
     Some(if found.len() < limit {
-        Outcome::Answer(Answer::Record(body.into()))
+        let head_bytes = found.len() - body.len();
+        Outcome::Answer(Answer::Record(Bytes::from(found).split_off(head_bytes)))
     } else {
         Outcome::Cut(limit)
     })
@@ -215,7 +223,7 @@ fn read_script(group: &[Job], reply: &Value, outcomes: &mut Vec<Outcome>) {
             Remark::Left => Outcome::Taken,
             Remark::Absent => Outcome::Absent,
             Remark::Record(start) => {
-                record(start, PEEK).unwrap_or(Outcome::Answer(Answer::Record([].into())))
+                record(start.into(), PEEK).unwrap_or(Outcome::Answer(Answer::Record(Bytes::new())))
             }
             Remark::Error(text) => Outcome::Failed(text),
         };

@@ -1,7 +1,5 @@
 //! A request on its way to a Redis node, with what earlier tries have taught about it.
 
-use std::time::Duration;
-
 use super::script::Script;
 use crate::clock::Time;
 use crate::store::{Op, Request, Share};
@@ -93,9 +91,7 @@ impl Job {
                 };
             }
             Op::Release {
-                keep: Duration::ZERO,
-                successor: false,
-                is_awaited: true,
+                is_unhurried: true, ..
             } if is_quick => Script::QuickRelease,
             Op::Record { ref body, .. } if is_quick && body.len() <= LARGE => Script::QuickRecord,
             Op::Acquire { .. } => Script::Acquire,

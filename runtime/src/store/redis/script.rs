@@ -240,7 +240,7 @@ pub(super) fn remark<'a>(entry: &'a Value, jobs: &[Job]) -> Option<(usize, Remar
         (b"record", [Value::BulkString(start)]) if job.wants_record() => {
             return Some((index, Remark::Record(start)));
         }
-        (b"record", _) => Answer::found_record([].into(), false),
+        (b"record", _) => Answer::found_record(Default::default(), false),
         (b"not ours", _) => Answer::NotOurs,
         (b"fence", [Value::Int(fence)]) => Answer::Fenced(u64::try_from(*fence).ok()?),
         (

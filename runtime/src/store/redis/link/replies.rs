@@ -62,7 +62,7 @@ impl Link {
         primary: &mut Primary,
         cx: &mut Context,
     ) -> Result<Verdict, Error> {
-        let replies = &mut self.connection.replies.range(..sent.own_replies);
+        let replies = &mut self.connection.replies.range_mut(..sent.own_replies);
         sent.batch.read(replies, &mut self.outcomes);
         let start = sent.own_replies + usize::from(sent.writes_marker);
         let mut behind = self.connection.replies.range(start..sent.all_replies);

@@ -39,7 +39,7 @@ local function inspect(key, queue_name, look)
       local life = fields[i] == MARK and 0 or expiry_of(fields[i + 1]) - now()
       if life > 0 then
         found[2] = math.max(found[2], life)
-        found[#found + 1] = fields[i] .. string.match(fields[i + 1], ':.*')
+        found[#found + 1] = fields[i] .. (string.match(fields[i + 1], ':.*') or '')
       end
     end
   end
