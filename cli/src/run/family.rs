@@ -5,10 +5,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, WaitStatus, wait};
 
 use super::signals;
 
@@ -52,13 +52,15 @@ impl Family {
     /// Reaps those that have ended, and says whether that was all of them.
     pub fn has_ended(&mut self) -> bool {
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                Ok(WaitStatus::StillAlive) => return false,
-                Ok(change) if change.pid() == self.group && self.status.is_none() => {
-                    self.note(change)
+            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(None) => return false,
+                Ok(Some((pid, change))) => {
+                    if self.group == Some(Pid::from_raw(pid.as_raw_pid())) && self.status.is_none()
+                    {
+                        self.note(change);
+                    }
                 }
-                // The last is a death by a signal that has no name.
-                Ok(_) | Err(Errno::EINTR | Errno::EINVAL) => {}
+                Err(Errno::INTR) => {}
                 Err(_) => {
                     let is_empty = |group| killpg(group, None).is_err();
                     return cfg!(target_os = "linux") || self.group.is_none_or(is_empty);
@@ -68,12 +70,14 @@ impl Family {
     }
 
     fn note(&mut self, change: WaitStatus) {
-        match change {
-            WaitStatus::Exited(_, code) => self.status = u8::try_from(code).ok(),
-            WaitStatus::Signaled(_, signal, _) => self.status = Some(signals::exit_status(signal)),
-            WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU) => self.wants_terminal = true,
+        self.status = match change.terminating_signal() {
+            Some(signal) => Some(signals::exit_status(signal)),
+            None => change.exit_status().and_then(|code| code.try_into().ok()),
+        };
+        match change.stopping_signal().map(Signal::try_from) {
+            Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.wants_terminal = true,
             // After Ctrl-Z the shell would never get its terminal back.
-            WaitStatus::Stopped(_, Signal::SIGTSTP) => self.signal(Signal::SIGCONT),
+            Some(Ok(Signal::SIGTSTP)) => self.signal(Signal::SIGCONT),
             _ => {}
         }
     }

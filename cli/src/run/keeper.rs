@@ -59,7 +59,7 @@ fn request(options: &Run, locks: &Locks) -> LockRequest {
 }
 
 fn ended_by(signal: Signal) -> Failure {
-    let status = signals::exit_status(signal);
+    let status = signals::exit_status(signal as _);
     Failure {
         status,
         message: None,

@@ -25,8 +25,8 @@ pub fn to_pass_on(caught: impl Iterator<Item = c_int>) -> impl Iterator<Item = S
 }
 
 /// As a shell reports a death by this signal.
-pub fn exit_status(signal: Signal) -> u8 {
-    128 + signal as u8
+pub fn exit_status(signal: c_int) -> u8 {
+    u8::try_from(128 + signal).unwrap_or(u8::MAX)
 }
 
 /// A bit for each signal, where the system tells.

@@ -234,3 +234,9 @@ fn the_command_can_read_the_terminal_and_so_can_its_caller_afterwards() {
         b"first\nsecond\n"
     );
 }
+
+#[test]
+fn death_by_a_signal_that_has_no_name_gives_its_number_too() {
+    let server = Server::start();
+    ends_with(163, &mut run(&server, &[], "kill -35 $$"));
+}
