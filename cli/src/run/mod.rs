@@ -2,20 +2,21 @@
 //!
 //! The one that the user starts only passes on signals and the exit status. Its child, the keeper,
 //! holds the lock and is the command's parent. Whichever of the two is killed, the other ends the
-//! command, and stopping the first does not stop the renewals.
+//! command. Stopping either does not stop the renewals, since the first continues the keeper.
 
 mod family;
 mod keeper;
 mod signals;
 mod terminal;
 
-use std::env;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{env, io};
 
 use fnlock::Locks;
-use nix::sys::signal::kill;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::process::{WaitOptions, waitpid};
 
 use self::family::Family;
 use crate::args::Run;
@@ -27,7 +28,11 @@ const PARENT: &str = "FNLOCK_RUN_PARENT";
 pub fn run(options: &Run, locks: impl FnOnce() -> Result<Locks, Failure>) -> Result<u8, Failure> {
     family::adopt_orphans()?;
     match env::var(PARENT).ok().and_then(|pid| pid.parse().ok()) {
-        Some(parent) => keeper::keep(options, &locks()?, Pid::from_raw(parent)),
+        Some(parent) => {
+            // Else a terminal could stop it at each attempt to print the error.
+            let locks = locks().inspect_err(|_| terminal::act_from_background())?;
+            keeper::keep(options, &locks, Pid::from_raw(parent))
+        }
         None => attend_keeper(),
     }
 }
@@ -35,30 +40,31 @@ pub fn run(options: &Run, locks: impl FnOnce() -> Result<Locks, Failure>) -> Res
 fn attend_keeper() -> Result<u8, Failure> {
     let mut signals = signals::catch()?;
     // Its name and group are its own, so that `pkill fnlock` or a kill of this group spares it.
-    let mut keeper = Command::new(env::current_exe()?)
+    let keeper = Command::new(env::current_exe()?)
         .arg0(&*keeper::NAME.to_string_lossy())
         .args(env::args_os().skip(1))
         .env(PARENT, std::process::id().to_string())
         .process_group(0)
         .spawn()?;
-    loop {
-        let caught = signals::to_pass_on(signals.wait());
-        match keeper
-            .try_wait()?
-            .map(|status| (status.code(), status.signal()))
-        {
-            None => {
-                caught.for_each(|signal| _ = kill(Pid::from_raw(keeper.id().cast_signed()), signal))
-            }
-            Some((Some(code), _)) => return Ok(u8::try_from(code).unwrap_or(SYSTEM)),
-            Some((None, signal)) => {
-                drop(Family::of_orphans());
-                let signal = signal.unwrap_or_default();
-                let message = format!(
-                    "the lock's keeper died of signal {signal}, so the command was stopped"
-                );
-                return Err(Failure::new(LOST, message));
-            }
+    let pid = Pid::from_raw(keeper.id().cast_signed());
+    let child = Some(rustix::process::Pid::from_child(&keeper));
+    let end = loop {
+        for signal in signals::to_pass_on(signals.wait()) {
+            _ = kill(pid, signal);
         }
+        let change = waitpid(child, WaitOptions::NOHANG | WaitOptions::UNTRACED);
+        match change.map_err(io::Error::from)? {
+            None => {}
+            // It would neither renew the lock nor stop the command.
+            Some((_, change)) if change.stopped() => _ = kill(pid, Signal::SIGCONT),
+            Some((_, end)) => break end,
+        }
+    };
+    if let Some(code) = end.exit_status() {
+        return Ok(u8::try_from(code).unwrap_or(SYSTEM));
     }
+    drop(Family::of_orphans());
+    let signal = end.terminating_signal().unwrap_or_default();
+    let message = format!("the lock's keeper died of signal {signal}, so the command was stopped");
+    Err(Failure::new(LOST, message))
 }

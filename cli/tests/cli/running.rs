@@ -189,10 +189,7 @@ fn killing_the_pid_that_ls_shows_ends_the_family() {
     let server = Server::start();
     let mut job = Job::start(run(&server, &[], FAMILY));
     let family = job.family();
-    let Ok(Status::Held { holders, .. }) = client(&server).inspect_blocking("job") else {
-        panic!("not held")
-    };
-    kill(Pid::from_raw(holders[0].pid.cast_signed()), Signal::SIGKILL).unwrap();
+    kill(keeper(&server), Signal::SIGKILL).unwrap();
     assert_eq!(job.status(), Some(70));
     assert!(!family.iter().any(|pid| is_alive(pid)));
 }
@@ -239,4 +236,26 @@ fn the_command_can_read_the_terminal_and_so_can_its_caller_afterwards() {
 fn death_by_a_signal_that_has_no_name_gives_its_number_too() {
     let server = Server::start();
     ends_with(163, &mut run(&server, &[], "kill -35 $$"));
+}
+
+#[test]
+fn a_stopped_keeper_is_continued_and_keeps_rivals_out() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &["--ttl", "2s"], "echo ready; exec cat"));
+    job.line();
+    let keeper = keeper(&server);
+    kill(keeper, Signal::SIGSTOP).unwrap();
+    let rival = run(&server, &["--wait", "2500ms"], "true").output();
+    kill(keeper, Signal::SIGCONT).unwrap();
+    assert_eq!(rival.unwrap().status.code(), Some(75));
+    drop(job.child.stdin.take());
+    assert_eq!(job.status(), Some(0));
+}
+
+/// The pid that `ls` shows.
+fn keeper(server: &Server) -> Pid {
+    let Ok(Status::Held { holders, .. }) = client(server).inspect_blocking("job") else {
+        panic!("not held")
+    };
+    Pid::from_raw(holders[0].pid.cast_signed())
 }
