@@ -90,6 +90,14 @@ impl Family {
         }
     }
 
+    /// As `signal`. One that asks them to end also wakes them, since the stopped would not act on it.
+    pub fn pass_on(&self, signal: Signal) {
+        self.signal(signal);
+        if signals::ASK_TO_END.contains(&signal) {
+            self.signal(Signal::SIGCONT);
+        }
+    }
+
     fn signal_all(&self, signal: Signal) {
         let known = descendants();
         // An empty group's number may have gone to somebody else.
@@ -113,6 +121,7 @@ impl Family {
     /// Asks them all to end, and waits for at most `patience`.
     pub fn terminate(&mut self, patience: Duration) {
         self.signal_all(Signal::SIGTERM);
+        self.signal_all(Signal::SIGCONT);
         let asked = Instant::now();
         while asked.elapsed() < patience && !self.has_ended() {
             thread::sleep(TICK);

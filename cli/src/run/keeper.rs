@@ -137,7 +137,7 @@ impl Keeper<'_> {
                 let message = format!("the lock on {key:?} was lost, so the command was stopped");
                 return Err(Failure::new(LOST, message));
             }
-            signals::to_pass_on(self.signals.pending()).for_each(|signal| family.signal(signal));
+            signals::to_pass_on(self.signals.pending()).for_each(|signal| family.pass_on(signal));
             if family.wants_terminal
                 && let (Ok(lender), Some(borrower)) = (getpgid(Some(self.parent)), family.group)
                 && let Some(lent) = Loan::new(lender, borrower)

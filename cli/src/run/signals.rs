@@ -10,6 +10,8 @@ const PASSED_ON: [Signal; 8] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
 ];
 
+pub const ASK_TO_END: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 /// What is ignored already, as under `nohup`, is left so for the command to inherit. Ctrl-Z is
 /// caught and dropped, since it would not pause the command.
 pub fn catch() -> io::Result<Signals> {

@@ -259,3 +259,34 @@ fn keeper(server: &Server) -> Pid {
     };
     Pid::from_raw(holders[0].pid.cast_signed())
 }
+
+#[test]
+fn a_stopped_command_hears_a_request_to_end() {
+    let server = Server::start();
+    let stopped = || {
+        let script = "trap 'echo heard; exit 9' TERM HUP INT QUIT; echo $$; kill -STOP $$";
+        let mut job = Job::start(run(&server, &["--ttl", "2s"], script));
+        let shell = job.line();
+        eventually("it has stopped", || state(&shell) == Some('T'));
+        job
+    };
+    for signal in [
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+    ] {
+        let mut job = stopped();
+        kill(job.pid(), signal).unwrap();
+        assert_eq!((job.status(), server.get("job")), (Some(9), None));
+    }
+    let mut job = stopped();
+    assert!(client(&server).force_release_blocking("job").unwrap());
+    assert_eq!((job.line().as_str(), job.status()), ("heard", Some(70)));
+}
+
+/// The letter that `ps` shows.
+fn state(pid: &str) -> Option<char> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
