@@ -59,9 +59,9 @@ pub struct Run {
     /// How long to queue for the lock, such as 30s or forever [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = duration("wait"))]
     pub wait: Option<Duration>,
-    /// How long the lock outlives a dead machine; it is renewed meanwhile [default: 30s]
-    #[arg(long, value_name = "TIME", value_parser = duration("ttl"))]
-    pub ttl: Option<Duration>,
+    /// How long the lock outlives a dead machine; it is renewed meanwhile
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration("ttl"))]
+    pub ttl: Duration,
     /// Keep the key this long even if the command ends sooner, so that a cron line runs once
     #[arg(long, value_name = "TIME", value_parser = duration("min_hold"))]
     pub min_hold: Option<Duration>,
@@ -71,7 +71,7 @@ pub struct Run {
     /// What `ls` and `show` give as the owner [default: the program's name]
     #[arg(long, value_name = "TEXT")]
     pub owner: Option<String>,
-    /// If the lock is lost: the time from SIGTERM to SIGKILL
+    /// If the lock is lost or about to expire: the longest time from SIGTERM to SIGKILL
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration("kill_after"))]
     pub kill_after: Duration,
     /// The program and its arguments

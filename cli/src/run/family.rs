@@ -118,12 +118,12 @@ impl Family {
         }
     }
 
-    /// Asks them all to end, and waits for at most `patience`.
-    pub fn terminate(&mut self, patience: Duration) {
+    /// Asks them all to end, and waits for at most `patience`, and only while it `can_wait`.
+    pub fn terminate(&mut self, patience: Duration, can_wait: impl Fn() -> bool) {
         self.signal_all(Signal::SIGTERM);
         self.signal_all(Signal::SIGCONT);
         let asked = Instant::now();
-        while asked.elapsed() < patience && !self.has_ended() {
+        while asked.elapsed() < patience && can_wait() && !self.has_ended() {
             thread::sleep(TICK);
         }
     }

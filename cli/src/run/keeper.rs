@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use fnlock::{Guard, LockRequest, Locks};
@@ -21,6 +21,9 @@ pub const NAME: &CStr = c"lock-keeper";
 
 /// How long to stay for a release that Redis has not confirmed. The key would expire anyway.
 const LAST_RELEASE: Duration = Duration::from_secs(2);
+
+/// How long before the lease ends `SIGKILL` is sent, so that it has landed by then.
+const KILL_MARGIN: Duration = Duration::from_millis(100);
 
 struct Keeper<'a> {
     options: &'a Run,
@@ -46,16 +49,13 @@ pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
 fn request(options: &Run, locks: &Locks) -> LockRequest {
     // The arguments may have secrets.
     let program = options.command[0].to_string_lossy();
-    let request = locks
+    locks
         .lock(&options.key)
         .owner(options.owner.as_deref().unwrap_or(&program))
         .wait(options.wait.unwrap_or_default())
         .min_hold(options.min_hold.unwrap_or_default())
-        .permits(options.permits);
-    match options.ttl {
-        Some(ttl) => request.ttl(ttl),
-        None => request,
-    }
+        .permits(options.permits)
+        .ttl(options.ttl)
 }
 
 fn ended_by(signal: Signal) -> Failure {
@@ -128,15 +128,35 @@ impl Keeper<'_> {
 
     /// However it returns, the family has ended.
     fn watch(&mut self, mut family: Family, guard: &Guard) -> Result<u8, Failure> {
+        let Run {
+            key,
+            ttl,
+            kill_after,
+            ..
+        } = self.options;
+        let margin = KILL_MARGIN.min(*ttl / 10);
+        // Renewals are sent with two thirds left, so those that get through never come near this.
+        let head_start = kill_after.saturating_add(margin).min(*ttl / 3);
+        let mut kill_at = Instant::now() + guard.time_left().saturating_sub(margin);
         let mut loan = None;
         while !family.has_ended() {
             self.check_parent()?;
-            if !guard.is_held() {
-                family.terminate(self.options.kill_after);
-                let key = &self.options.key;
-                let message = format!("the lock on {key:?} was lost, so the command was stopped");
+            let (now, left) = (Instant::now(), guard.time_left());
+            if left <= head_start {
+                // A key that was taken away has no deadline left to beat.
+                let was_taken = left.is_zero() && Instant::now() < kill_at;
+                family.terminate(*kill_after, || {
+                    self.check_parent().is_ok() && (was_taken || guard.time_left() > margin)
+                });
+                let what = if was_taken {
+                    "was lost"
+                } else {
+                    "could not be renewed in time"
+                };
+                let message = format!("the lock on {key:?} {what}, so the command was stopped");
                 return Err(Failure::new(LOST, message));
             }
+            kill_at = now + left.saturating_sub(margin);
             signals::to_pass_on(self.signals.pending()).for_each(|signal| family.pass_on(signal));
             if family.wants_terminal
                 && let (Ok(lender), Some(borrower)) = (getpgid(Some(self.parent)), family.group)

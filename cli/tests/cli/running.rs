@@ -290,3 +290,56 @@ fn state(pid: &str) -> Option<char> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.chars().next()
 }
+
+/// Prints its pid, and answers `SIGTERM` with a line, but ends only with its input.
+const SLOW_TO_STOP: &str = "exec 3<&0; trap 'echo term' TERM
+    (trap '' TERM; echo $$; exec cat <&3) & until wait; do :; done";
+
+#[test]
+fn cut_off_from_redis_the_command_is_warned_and_gone_before_the_next_holder() {
+    let server = Server::start();
+    for kill_after in ["500ms", "10m"] {
+        let proxy = fnlock_tests::Proxy::start(&server);
+        let options = [
+            "--url",
+            &proxy.url(),
+            "--ttl",
+            "3s",
+            "--kill-after",
+            kill_after,
+        ];
+        let mut job = Job::start(run(&server, &options, SLOW_TO_STOP));
+        let shell = job.line();
+        proxy.silence();
+        assert_eq!(job.line(), "term");
+        eventually("the lock has expired", || server.get("job").is_none());
+        assert!(matches!(state(&shell), None | Some('Z')));
+        assert_eq!(job.status(), Some(70));
+    }
+}
+
+#[test]
+fn a_long_kill_after_does_not_stop_a_healthy_command_that_came_from_the_queue() {
+    let server = Server::start();
+    let locks = client(&server);
+    let mut guard = locks.lock("job").blocking().unwrap();
+    for (ttl, script) in [("30s", "sleep 0.1"), ("1500ms", "sleep 2")] {
+        let options = ["--wait", "1m", "--ttl", ttl, "--kill-after", "10m"];
+        let mut job = Job::start(run(&server, &options, script));
+        block_on(until_waiters(&locks, "job", 1));
+        guard.release_blocking().unwrap();
+        assert_eq!(job.status(), Some(0));
+        guard = locks.lock("job").blocking().unwrap();
+    }
+}
+
+#[test]
+fn a_command_whose_key_was_taken_has_all_of_kill_after() {
+    let server = Server::start();
+    let options = ["--ttl", "1500ms", "--kill-after", "10m"];
+    let script = "trap 'sleep 2; echo tidied; exit' TERM; exec 3<&0; echo ready; cat <&3 & wait";
+    let mut job = Job::start(run(&server, &options, script));
+    job.line();
+    assert!(client(&server).force_release_blocking("job").unwrap());
+    assert_eq!((job.line().as_str(), job.status()), ("tidied", Some(70)));
+}
