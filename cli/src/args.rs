@@ -84,14 +84,14 @@ fn duration(name: &'static str) -> impl Fn(&str) -> Result<Duration, &'static st
 }
 
 /// Exits for a mistake, or after help.
-pub fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
+pub fn parse(words: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&words).unwrap_or_else(|error| {
         // The message quotes the word at fault, which may be a URL with a password.
         let message = error.to_string();
         if error.use_stderr() && message.contains("://") {
             let is_url = |word: &OsString| word.to_string_lossy().contains("://");
             let hide = |word| if is_url(&word) { "<URL>".into() } else { word };
-            Cli::parse_from(std::env::args_os().map(hide));
+            Cli::parse_from(words.into_iter().map(hide));
             crate::failure::note("a URL goes after --url");
             std::process::exit(error.exit_code());
         }

@@ -19,12 +19,25 @@ use crate::args::{Action, Cli};
 use crate::failure::{CONFIG, Failure};
 
 fn main() -> ExitCode {
-    ExitCode::from(act(&args::parse()).unwrap_or_else(|failure| {
+    ExitCode::from(start().unwrap_or_else(|failure| {
         if let Some(message) = failure.message {
             failure::note(message);
         }
         failure.status
     }))
+}
+
+/// `run` starts this program again, for its own ends.
+fn start() -> Result<u8, Failure> {
+    #[cfg(target_os = "linux")]
+    if let Some(failure) = run::starter::become_command() {
+        return Err(failure);
+    }
+    #[cfg(unix)]
+    if let Some(words) = run::orders::command_line() {
+        return act(&args::parse(words));
+    }
+    act(&args::parse(std::env::args_os().collect()))
 }
 
 /// Gives the exit status.

@@ -1,6 +1,6 @@
 //! The process that holds the lock, for as long as the command or any of its children runs.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 
 use super::family::{Family, TICK};
 use super::terminal::{self, Loan};
-use super::{PARENT, signals};
+use super::{orders, signals};
 use crate::args::Run;
 use crate::failure::{Failure, LOST};
 
@@ -56,6 +56,17 @@ fn request(options: &Run, locks: &Locks) -> LockRequest {
         .min_hold(options.min_hold.unwrap_or_default())
         .permits(options.permits)
         .ttl(options.ttl)
+}
+
+fn spawn(program: &OsStr, prepare: impl FnOnce(&mut Command)) -> io::Result<Family> {
+    cfg_select! {
+        target_os = "linux" => { super::starter::start(program, prepare) }
+        _ => {
+            let mut command = Command::new(program);
+            prepare(&mut command);
+            Family::start(&mut command)
+        }
+    }
 }
 
 fn ended_by(signal: Signal) -> Failure {
@@ -106,14 +117,16 @@ impl Keeper<'_> {
 
     fn start(&mut self, guard: &Guard) -> Result<Family, Failure> {
         let (program, arguments) = (&self.options.command[0], &self.options.command[1..]);
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_remove(PARENT)
-            .env("FNLOCK_KEY", &self.options.key)
-            .env("FNLOCK_FENCE", guard.fence_blocking()?.to_string());
+        let fence = guard.fence_blocking()?;
         self.check_signals()?;
-        let family = Family::start(&mut command).map_err(|error| {
+        let prepare = |command: &mut Command| {
+            orders::withhold(command);
+            command
+                .args(arguments)
+                .env("FNLOCK_KEY", &self.options.key)
+                .env("FNLOCK_FENCE", fence.to_string());
+        };
+        let family = spawn(program, prepare).map_err(|error| {
             // As in a shell.
             let status = if error.kind() == io::ErrorKind::NotFound {
                 127

@@ -6,7 +6,10 @@
 
 mod family;
 mod keeper;
+pub mod orders;
 mod signals;
+#[cfg(target_os = "linux")]
+pub mod starter;
 mod terminal;
 
 use std::os::unix::process::CommandExt;
@@ -22,16 +25,13 @@ use self::family::Family;
 use crate::args::Run;
 use crate::failure::{Failure, LOST, SYSTEM};
 
-/// Set for the keeper alone, to the pid of its parent.
-const PARENT: &str = "FNLOCK_RUN_PARENT";
-
 pub fn run(options: &Run, locks: impl FnOnce() -> Result<Locks, Failure>) -> Result<u8, Failure> {
     family::adopt_orphans()?;
-    match env::var(PARENT).ok().and_then(|pid| pid.parse().ok()) {
+    match orders::parent() {
         Some(parent) => {
             // Else a terminal could stop it at each attempt to print the error.
             let locks = locks().inspect_err(|_| terminal::act_from_background())?;
-            keeper::keep(options, &locks, Pid::from_raw(parent))
+            keeper::keep(options, &locks, parent)
         }
         None => attend_keeper(),
     }
@@ -40,12 +40,12 @@ pub fn run(options: &Run, locks: impl FnOnce() -> Result<Locks, Failure>) -> Res
 fn attend_keeper() -> Result<u8, Failure> {
     let mut signals = signals::catch()?;
     // Its name and group are its own, so that `pkill fnlock` or a kill of this group spares it.
-    let keeper = Command::new(env::current_exe()?)
+    let mut keeper = Command::new(env::current_exe()?);
+    keeper
         .arg0(&*keeper::NAME.to_string_lossy())
-        .args(env::args_os().skip(1))
-        .env(PARENT, std::process::id().to_string())
-        .process_group(0)
-        .spawn()?;
+        .process_group(0);
+    orders::give(&mut keeper);
+    let keeper = keeper.spawn()?;
     let pid = Pid::from_raw(keeper.id().cast_signed());
     let child = Some(rustix::process::Pid::from_child(&keeper));
     let end = loop {

@@ -343,3 +343,75 @@ fn a_command_whose_key_was_taken_has_all_of_kill_after() {
     assert!(client(&server).force_release_blocking("job").unwrap());
     assert_eq!((job.line().as_str(), job.status()), ("tidied", Some(70)));
 }
+
+#[test]
+fn killing_fnlock_and_the_keeper_at_once_kills_the_command() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &[], "trap '' HUP; echo $$; exec cat"));
+    let (command, keeper) = (job.line(), keeper(&server));
+    // Stopped, `fnlock` cannot act on the keeper's death.
+    kill(job.pid(), Signal::SIGSTOP).unwrap();
+    eventually("it has stopped", || {
+        state(&job.pid().to_string()) == Some('T')
+    });
+    kill(keeper, Signal::SIGKILL).unwrap();
+    kill(job.pid(), Signal::SIGKILL).unwrap();
+    assert_eq!(job.status(), None);
+    eventually("the command has ended", || {
+        matches!(state(&command), None | Some('Z'))
+    });
+}
+
+#[test]
+fn a_search_for_fnlocks_command_line_does_not_find_the_keeper() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &[], "echo ready; exec cat"));
+    job.line();
+    let words = std::fs::read_to_string(format!("/proc/{}/cmdline", keeper(&server)));
+    assert_eq!(words.unwrap(), "lock-keeper\0");
+    drop(job.child.stdin.take());
+    assert_eq!(job.status(), Some(0));
+}
+
+#[test]
+fn the_command_starts_as_it_would_without_fnlock() {
+    let server = Server::start();
+    let script = "printf '[%s]' \"$0\" \"$@\"; ls /proc/$$/fd; cat /proc/self/status |
+        sed -n 's/^Sig\\(Ign\\|Blk\\).*\\(.......\\)$/\\2/p'; env | grep FNLOCK_RUN; true";
+    let words = ["sh", "-c", script, "", "two words", "--", "a=\n"];
+    let direct = ends_with(0, Command::new("nohup").args(words));
+    let mut locked = Command::new("nohup");
+    locked.args([FNLOCK, "--url", &server.url(), "run", "job", "--"]);
+    assert_eq!(ends_with(0, locked.args(words)), direct);
+}
+
+#[test]
+fn a_command_that_cannot_start_gives_the_reason_and_a_shells_status() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let server = Server::start();
+    let folder = server.socket().with_file_name("bin");
+    std::fs::create_dir(&folder).unwrap();
+    for (name, mode) in [("forbidden", 0o644), ("garbled", 0o755)] {
+        // Written here, it could be open in another test's child, and so too busy to run.
+        ends_with(
+            0,
+            Command::new("cp").arg("/dev/null").arg(folder.join(name)),
+        );
+        std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    for (status, program, reason) in [
+        (127, "absent", "No such file"),
+        (127, "", "No such file"),
+        (126, "forbidden", "Permission denied"),
+        (126, "garbled", "Exec format error"),
+        (126, "./garbled", "Exec format error"),
+    ] {
+        let mut command = fnlock(&server.url(), &["run", "job", "--", program]);
+        command
+            .current_dir(&folder)
+            .env("PATH", format!("/nowhere:{}:/nor/here", folder.display()));
+        let message = format!("fnlock: cannot run {program:?}: {reason}");
+        assert_has(&ends_with(status, &mut command), &[&message]);
+    }
+}
