@@ -80,10 +80,26 @@ fn ended_by(signal: Signal) -> Failure {
 impl Keeper<'_> {
     fn run_locked(&mut self, locks: &Locks) -> Result<u8, Failure> {
         let guard = self.acquire(request(self.options, locks))?;
-        let family = self.start(&guard)?;
+        let family = match self.start(&guard) {
+            Ok(family) => family,
+            Err(failure) => {
+                _ = self.release_unused(guard, locks);
+                return Err(failure);
+            }
+        };
         let status = self.watch(family, &guard)?;
         guard.release_blocking()?;
         Ok(status)
+    }
+
+    /// Frees the key in spite of `min_hold`, so that another machine can run the job.
+    fn release_unused(&self, mut guard: Guard, locks: &Locks) -> Result<(), fnlock::Error> {
+        if self.options.min_hold.is_some() {
+            // A resumed lock has no `min_hold`, and a token cannot touch anyone else's.
+            guard = locks.resume_blocking(guard.into_token_blocking(self.options.ttl)?)?;
+        }
+        drop(guard);
+        Ok(())
     }
 
     fn check_parent(&self) -> Result<(), Failure> {

@@ -415,3 +415,21 @@ fn a_command_that_cannot_start_gives_the_reason_and_a_shells_status() {
         assert_has(&ends_with(status, &mut command), &[&message]);
     }
 }
+
+#[test]
+fn min_hold_keeps_the_key_only_for_a_command_that_started() {
+    let server = Server::start();
+    for permits in ["1", "2"] {
+        for (status, program) in [(127, "/no/such/program"), (126, "/")] {
+            let options = ["--min-hold", "5m", "--permits", permits, "--", program];
+            ends_with(status, fnlock(&server.url(), &["run", "job"]).args(options));
+            assert_eq!(
+                client(&server).inspect_blocking("job").unwrap(),
+                Status::Free
+            );
+        }
+    }
+    for status in [127, 75] {
+        ends_with(status, &mut run(&server, &["--min-hold", "5m"], "exit 127"));
+    }
+}
