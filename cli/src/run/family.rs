@@ -27,6 +27,8 @@ pub struct Family {
     pub group: Option<Pid>,
     /// The command's exit status, once it has ended.
     pub status: Option<u8>,
+    /// The command died of `SIGINT`, which its status alone does not tell.
+    pub was_interrupted: bool,
     /// The command is stopped until it has the terminal.
     pub wants_terminal: bool,
 }
@@ -45,6 +47,7 @@ impl Family {
         Self {
             group,
             status: None,
+            was_interrupted: false,
             wants_terminal: false,
         }
     }
@@ -74,6 +77,7 @@ impl Family {
             Some(signal) => Some(signals::exit_status(signal)),
             None => change.exit_status().and_then(|code| code.try_into().ok()),
         };
+        self.was_interrupted = change.terminating_signal() == Some(Signal::SIGINT as _);
         match change.stopping_signal().map(Signal::try_from) {
             Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.wants_terminal = true,
             // After Ctrl-Z the shell would never get its terminal back.

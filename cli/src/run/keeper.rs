@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use fnlock::{Guard, LockRequest, Locks};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid, getppid};
 use signal_hook::iterator::Signals;
 
@@ -29,6 +29,10 @@ struct Keeper<'a> {
     options: &'a Run,
     signals: Signals,
     parent: Pid,
+    /// `SIGINT` ended the wait or the command.
+    was_interrupted: bool,
+    /// The group that missed it, since the command had the terminal.
+    missed_interrupt: Option<Pid>,
 }
 
 pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
@@ -39,10 +43,19 @@ pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
         options,
         signals,
         parent,
+        was_interrupted: false,
+        missed_interrupt: None,
     };
     let result = keeper.run_locked(locks);
     terminal::act_from_background();
     locks.shutdown_within_blocking(LAST_RELEASE);
+    if keeper.was_interrupted {
+        if let Some(group) = keeper.missed_interrupt {
+            _ = killpg(group, Signal::SIGINT);
+        }
+        // That is how the parent learns of it.
+        signals::die_of_interrupt();
+    }
     result
 }
 
@@ -88,7 +101,10 @@ impl Keeper<'_> {
             }
         };
         let status = self.watch(family, &guard)?;
-        guard.release_blocking()?;
+        // A loss matters more than an interruption, and must be reported.
+        guard
+            .release_blocking()
+            .inspect_err(|_| self.was_interrupted = false)?;
         Ok(status)
     }
 
@@ -114,6 +130,7 @@ impl Keeper<'_> {
         self.check_parent()?;
         let mut caught = signals::to_pass_on(self.signals.pending());
         let fatal = caught.find(|signal| *signal != Signal::SIGWINCH);
+        self.was_interrupted = fatal == Some(Signal::SIGINT);
         fatal.map_or(Ok(()), |signal| Err(ended_by(signal)))
     }
 
@@ -198,6 +215,8 @@ impl Keeper<'_> {
             }
             thread::sleep(TICK);
         }
+        self.was_interrupted = family.was_interrupted;
+        self.missed_interrupt = loan.as_ref().and_then(Loan::displaced);
         Ok(family.status.unwrap_or(u8::MAX))
     }
 }

@@ -48,8 +48,10 @@ fn attend_keeper() -> Result<u8, Failure> {
     let keeper = keeper.spawn()?;
     let pid = Pid::from_raw(keeper.id().cast_signed());
     let child = Some(rustix::process::Pid::from_child(&keeper));
+    let mut heard_interrupt = false;
     let end = loop {
         for signal in signals::to_pass_on(signals.wait()) {
+            heard_interrupt |= signal == Signal::SIGINT;
             _ = kill(pid, signal);
         }
         let change = waitpid(child, WaitOptions::NOHANG | WaitOptions::UNTRACED);
@@ -65,6 +67,12 @@ fn attend_keeper() -> Result<u8, Failure> {
     }
     drop(Family::of_orphans());
     let signal = end.terminating_signal().unwrap_or_default();
+    if signal == Signal::SIGINT as i32 {
+        if heard_interrupt || signals.pending().any(|late| late == signal) {
+            signals::die_of_interrupt();
+        }
+        return Ok(signals::exit_status(signal));
+    }
     let message = format!("the lock's keeper died of signal {signal}, so the command was stopped");
     Err(Failure::new(LOST, message))
 }

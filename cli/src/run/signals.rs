@@ -26,6 +26,14 @@ pub fn to_pass_on(caught: impl Iterator<Item = c_int>) -> impl Iterator<Item = S
     signals.filter(|signal| PASSED_ON.contains(signal))
 }
 
+/// A shell goes on with its script after Ctrl-C, unless the child died of it too.
+pub fn die_of_interrupt() {
+    // A container's first process is immune, and the attempt would end in an abort.
+    if std::process::id() != 1 {
+        _ = signal_hook::low_level::emulate_default_handler(SIGINT as c_int);
+    }
+}
+
 /// As a shell reports a death by this signal.
 pub fn exit_status(signal: c_int) -> u8 {
     u8::try_from(128 + signal).unwrap_or(u8::MAX)

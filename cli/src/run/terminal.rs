@@ -27,6 +27,11 @@ impl Loan {
         loan.pass(lender, borrower).then_some(loan)
     }
 
+    /// The group that would have heard Ctrl-C but for this loan, if it is still in force.
+    pub fn displaced(&self) -> Option<Pid> {
+        (tcgetpgrp(&self.terminal) == Ok(self.borrower)).then_some(self.lender)
+    }
+
     fn pass(&self, from: Pid, to: Pid) -> bool {
         tcgetpgrp(&self.terminal) == Ok(from) && tcsetpgrp(&self.terminal, to).is_ok()
     }

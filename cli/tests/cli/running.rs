@@ -433,3 +433,52 @@ fn min_hold_keeps_the_key_only_for_a_command_that_started() {
         ends_with(status, &mut run(&server, &["--min-hold", "5m"], "exit 127"));
     }
 }
+
+#[test]
+fn ctrl_c_stops_the_calling_script_unless_the_command_handles_it() {
+    let server = Server::start();
+    let locks = client(&server);
+    let script = |command: &str| {
+        let mut bash = Command::new("bash");
+        let script = format!("'{FNLOCK}' run job --wait 1m -- sh -c \"{command}\"; exit 7");
+        bash.args(["-c", &script]).env("FNLOCK_URL", server.url());
+        Job::start(bash)
+    };
+    for (command, status) in [
+        ("echo ready; read a", None),
+        ("trap 'exit 130' INT; echo ready; read a", Some(7)),
+    ] {
+        let mut job = script(command);
+        job.line();
+        killpg(job.pid(), Signal::SIGINT).unwrap();
+        assert_eq!((job.status(), server.get("job")), (status, None));
+    }
+    ends_with(130, &mut run(&server, &[], "kill -INT $$"));
+
+    let _guard = locks.lock("job").blocking().unwrap();
+    let mut job = script("true");
+    block_on(until_waiters(&locks, "job", 1));
+    killpg(job.pid(), Signal::SIGINT).unwrap();
+    assert_eq!(job.status(), None);
+}
+
+#[test]
+fn ctrl_c_stops_the_calling_script_while_the_command_has_the_terminal() {
+    let server = Server::start();
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let script = format!("'{FNLOCK}' run job -- cat; echo next");
+    let mut session = Command::new("setsid");
+    session.args(["--ctty", "--wait", "bash", "-c", &script]);
+    session
+        .env("FNLOCK_URL", server.url())
+        .stdin(terminal.slave);
+    let mut session = session.stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(session.stdout.take().unwrap()).lines();
+    let mut keyboard = File::from(terminal.master);
+    keyboard.write_all(b"first\nsecond\n").unwrap();
+    assert_eq!(output.nth(1).unwrap().unwrap(), "second");
+    keyboard.write_all(b"\x03").unwrap();
+    wait_for("the session ends", || session.try_wait().unwrap());
+    assert!(output.next().is_none());
+    assert_eq!(server.get("job"), None);
+}
