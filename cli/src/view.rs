@@ -53,7 +53,7 @@ fn age(holder: &Holder) -> Duration {
     holder.since.elapsed().unwrap_or_default()
 }
 
-fn owner(owner: Option<&str>) -> String {
+pub fn owner(owner: Option<&str>) -> String {
     owner.map_or_else(|| "-".into(), escaped)
 }
 
@@ -98,6 +98,11 @@ pub fn print_queue(out: &mut impl Write, queue: &[Waiter]) -> io::Result<()> {
     Table::new(&["WAITER", "HOST", "PID", "OWNER"]).print(out, &rows)
 }
 
+pub fn holder_json(it: &Holder) -> Value {
+    let age = age(it).as_millis();
+    json!({"hold": it.id, "host": it.host, "pid": it.pid, "owner": it.owner, "age_ms": age})
+}
+
 pub fn json(key: &str, status: &Status, with_queue: bool) -> Value {
     match status {
         Status::Held {
@@ -107,16 +112,12 @@ pub fn json(key: &str, status: &Status, with_queue: bool) -> Value {
             queue,
             ..
         } => {
-            let holder = |it: &Holder| {
-                let age = age(it).as_millis();
-                json!({"hold": it.id, "host": it.host, "pid": it.pid, "owner": it.owner, "age_ms": age})
-            };
             let waiter = |it: &Waiter| json!({"host": it.host, "pid": it.pid, "owner": it.owner});
             let mut object = json!({
                 "key": key,
                 "state": "held",
                 "time_left_ms": time_left.as_millis(),
-                "holders": holders.iter().map(holder).collect::<Value>(),
+                "holders": holders.iter().map(holder_json).collect::<Value>(),
                 "waiters": waiters,
             });
             if with_queue {

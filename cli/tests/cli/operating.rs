@@ -194,3 +194,37 @@ fn it_speaks_tls() {
     );
     ends_with(0, &mut fnlock(&url, &["doctor"]));
 }
+
+#[test]
+fn release_names_the_holders_that_it_removed_and_warns_of_live_ones() {
+    let server = Server::start();
+    let (url, locks) = (&server.url(), client(&server.url()));
+    let take = |owner| {
+        locks
+            .lock("pool")
+            .permits(3)
+            .owner(owner)
+            .blocking()
+            .unwrap()
+    };
+    let _guards = ["ann", "bob", "cy"].map(take);
+    let shown = &json(url, &["show", "pool"])[0];
+    let holders = shown["holders"].as_array().unwrap();
+    let ann = holders.iter().find(|it| it["owner"] == "ann").unwrap();
+    let hold = ann["hold"].as_str().unwrap().to_uppercase();
+
+    let report = &json(url, &["release", "pool", "--hold", &hold])[0];
+    assert_eq!(report["holders"].as_array().map(Vec::len), Some(1));
+    for field in ["hold", "host", "pid", "owner"] {
+        assert_eq!(report["holders"][0][field], ann[field]);
+    }
+    let text = ends_with(0, &mut fnlock(url, &["release", "pool"]));
+    let (host, pid) = (ann["host"].as_str().unwrap(), &ann["pid"].to_string());
+    assert_has(&text, &["bob", "cy", host, pid, "next renewal", "repeat"]);
+    assert!(!text.contains("owner ann"), "{text}");
+    let text = ends_with(1, &mut fnlock(url, &["release", "pool"]));
+    assert_eq!(text, "there is no lock at pool\n");
+
+    server.run(&["SET", "theirs", "value"]);
+    ends_with(65, &mut fnlock(url, &["release", "theirs"]));
+}
