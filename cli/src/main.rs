@@ -3,6 +3,7 @@
 mod args;
 mod doctor;
 mod failure;
+mod key;
 mod ls;
 mod release;
 #[cfg(unix)]
@@ -45,7 +46,8 @@ fn act(cli: &Cli) -> Result<u8, Failure> {
     let (locks, json) = (|| open(cli.url.as_deref()), cli.json);
     match &cli.action {
         Action::Ls { prefix, records } => {
-            ls::ls(&locks()?, prefix.as_deref().unwrap_or(""), *records, json)
+            let prefix = text::unescaped(prefix.as_deref().unwrap_or(""));
+            ls::ls(&locks()?, &prefix, *records, json)
         }
         Action::Show { key } => show::show(&locks()?, key, json),
         Action::Release { key, hold, record } => {

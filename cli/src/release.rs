@@ -6,6 +6,7 @@ use fnlock::{Error, Holder, Locks, Status};
 use serde_json::{Value, json};
 
 use crate::failure::{BAD_KEY, Failure};
+use crate::key::look_up;
 use crate::text::{escaped, json_line};
 use crate::view;
 
@@ -13,16 +14,17 @@ const WARNING: &str = "a holder that is still alive runs on until its next renew
 
 pub fn release(
     locks: &Locks,
-    key: &str,
+    typed: &str,
     hold: Option<&str>,
     record: bool,
     json: bool,
 ) -> Result<u8, Failure> {
-    let status = locks.inspect_blocking(key)?;
+    let (key, status) = look_up(locks, typed)?;
+    let (key, shown) = (&key, escaped(&key));
     // The library refuses this too, but cannot name the option.
     if !record && matches!(status, Status::Done { .. }) {
         let message = format!(
-            "{key:?} has the record of finished work, not a lock, so it is left alone; --record \
+            "{shown} has the record of finished work, not a lock, so it is left alone; --record \
              deletes it, and lets that work run again"
         );
         return Err(Failure::new(BAD_KEY, message));
@@ -41,7 +43,7 @@ pub fn release(
         return Err(error.clone().into());
     }
 
-    let (out, shown) = (&mut io::stdout().lock(), escaped(key));
+    let out = &mut io::stdout().lock();
     if json {
         let holders: Value = removed.into_iter().map(view::holder_json).collect();
         json_line(

@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use fnlock::{Locks, Status};
 
 use crate::failure::Failure;
+use crate::key::look_up;
 use crate::text::{brief, escaped, json_line};
 use crate::view::{self, LOCK_COLUMNS, Table};
 
-pub fn show(locks: &Locks, key: &str, json: bool) -> Result<u8, Failure> {
-    let (status, out) = (locks.inspect_blocking(key)?, &mut io::stdout().lock());
+pub fn show(locks: &Locks, typed: &str, json: bool) -> Result<u8, Failure> {
+    let (key, status) = look_up(locks, typed)?;
+    let (key, out) = (&key, &mut io::stdout().lock());
     let shown = escaped(key);
     match &status {
         _ if json => json_line(out, &view::json(key, &status, true))?,

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+const ESCAPE: &str = r"\u{";
+
 /// Control characters, and those that reorder or hide text. An accent is fine after its letter.
 fn is_unprintable(character: char) -> bool {
     let is_escaped = || format!("a{character}").escape_debug().count() > 2;
@@ -22,9 +24,38 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Also doubles backslashes, so that two keys never look the same.
+/// Text to copy: no two look the same, and an ordinary one, backslashes and all, stays as it is.
+///
+/// The only escape is `\u{…}`. A table would hide a space at either end, so that is escaped too.
 pub fn escaped(text: &str) -> String {
-    printable(&text.replace('\\', r"\\"))
+    let mut shown = String::new();
+    for (at, character) in text.char_indices() {
+        let needs_escape = match character {
+            '\\' => text[at..].starts_with(ESCAPE),
+            ' ' => at == 0 || at + 1 == text.len(),
+            _ => is_unprintable(character),
+        };
+        match needs_escape {
+            true => shown.extend(character.escape_unicode()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// Undoes [`escaped`]. What that cannot have written stays as it is.
+pub fn unescaped(shown: &str) -> String {
+    let decode = || {
+        let mut parts = shown.split(ESCAPE);
+        let mut text = parts.next()?.to_owned();
+        for part in parts {
+            let (digits, rest) = part.split_once('}')?;
+            text.push(char::from_u32(u32::from_str_radix(digits, 16).ok()?)?);
+            text.push_str(rest);
+        }
+        (escaped(&text) == shown).then_some(text)
+    };
+    decode().unwrap_or_else(|| shown.into())
 }
 
 /// JSON itself escapes only the ASCII control characters.

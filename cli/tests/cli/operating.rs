@@ -228,3 +228,43 @@ fn release_names_the_holders_that_it_removed_and_warns_of_live_ones() {
     server.run(&["SET", "theirs", "value"]);
     ends_with(65, &mut fnlock(url, &["release", "theirs"]));
 }
+
+#[test]
+fn a_key_works_as_ls_shows_it_and_as_the_program_has_it() {
+    let server = Server::start();
+    let (url, locks) = (&server.url(), client(&server.url()));
+    for (key, shown) in [
+        (r"App\Jobs\Send", r"App\Jobs\Send"),
+        (r"\\host\new\tasks\", r"\\host\new\tasks\"),
+        ("App\\tasks\n\x1b", r"App\tasks\u{a}\u{1b}"),
+        ("nul\0", r"nul\u{0}"),
+        (" two words ", r"\u{20}two words\u{20}"),
+        (r"text\u{a}", r"text\u{5c}u{a}"),
+    ] {
+        // No argument can have a NUL.
+        for typed in [shown, key].into_iter().filter(|it| !it.contains('\0')) {
+            let _guard = locks.lock(key).blocking().unwrap();
+            let table = ends_with(0, &mut fnlock(url, &["ls", shown]));
+            assert_has(&table, &[&format!("\n{shown}  ")]);
+            let found = &json(url, &["show", typed])[0];
+            assert!(found["key"] == key && found["state"] == "held", "{found}");
+            ends_with(0, &mut fnlock(url, &["release", typed]));
+            assert_eq!(server.get(key), None);
+        }
+    }
+}
+
+#[test]
+fn of_two_keys_that_read_alike_the_one_that_ls_shows_so_is_meant() {
+    let server = Server::start();
+    let url = &server.url();
+    let keys = ["a\n", r"a\u{a}", "A", r"\u{41}"];
+    let _guard = client(url).lock_all(keys).blocking().unwrap();
+    for (typed, key) in [
+        (r"a\u{a}", "a\n"),
+        (r"a\u{5c}u{a}", r"a\u{a}"),
+        (r"\u{41}", r"\u{41}"),
+    ] {
+        assert_eq!(json(url, &["show", typed])[0]["key"], key);
+    }
+}
