@@ -59,9 +59,9 @@ pub struct Run {
     /// How long to queue for the lock, such as 30s or forever [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = duration("wait"))]
     pub wait: Option<Duration>,
-    /// How long the lock outlives a dead machine; it is renewed meanwhile [default: 30s]
-    #[arg(long, value_name = "TIME", value_parser = duration("ttl"))]
-    pub ttl: Option<Duration>,
+    /// How long the lock outlives a dead machine; it is renewed meanwhile
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration("ttl"))]
+    pub ttl: Duration,
     /// Keep the key this long even if the command ends sooner, so that a cron line runs once
     #[arg(long, value_name = "TIME", value_parser = duration("min_hold"))]
     pub min_hold: Option<Duration>,
@@ -71,7 +71,7 @@ pub struct Run {
     /// What `ls` and `show` give as the owner [default: the program's name]
     #[arg(long, value_name = "TEXT")]
     pub owner: Option<String>,
-    /// If the lock is lost: the time from SIGTERM to SIGKILL
+    /// If the lock is lost or about to expire: the longest time from SIGTERM to SIGKILL
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration("kill_after"))]
     pub kill_after: Duration,
     /// The program and its arguments
@@ -84,14 +84,14 @@ fn duration(name: &'static str) -> impl Fn(&str) -> Result<Duration, &'static st
 }
 
 /// Exits for a mistake, or after help.
-pub fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
+pub fn parse(words: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&words).unwrap_or_else(|error| {
         // The message quotes the word at fault, which may be a URL with a password.
         let message = error.to_string();
         if error.use_stderr() && message.contains("://") {
             let is_url = |word: &OsString| word.to_string_lossy().contains("://");
             let hide = |word| if is_url(&word) { "<URL>".into() } else { word };
-            Cli::parse_from(std::env::args_os().map(hide));
+            Cli::parse_from(words.into_iter().map(hide));
             crate::failure::note("a URL goes after --url");
             std::process::exit(error.exit_code());
         }

@@ -3,6 +3,7 @@
 mod args;
 mod doctor;
 mod failure;
+mod key;
 mod ls;
 mod release;
 #[cfg(unix)]
@@ -19,7 +20,7 @@ use crate::args::{Action, Cli};
 use crate::failure::{CONFIG, Failure};
 
 fn main() -> ExitCode {
-    ExitCode::from(act(&args::parse()).unwrap_or_else(|failure| {
+    ExitCode::from(start().unwrap_or_else(|failure| {
         if let Some(message) = failure.message {
             failure::note(message);
         }
@@ -27,12 +28,26 @@ fn main() -> ExitCode {
     }))
 }
 
+/// `run` starts this program again, for its own ends.
+fn start() -> Result<u8, Failure> {
+    #[cfg(target_os = "linux")]
+    if let Some(failure) = run::starter::become_command() {
+        return Err(failure);
+    }
+    #[cfg(unix)]
+    if let Some(words) = run::orders::command_line() {
+        return act(&args::parse(words));
+    }
+    act(&args::parse(std::env::args_os().collect()))
+}
+
 /// Gives the exit status.
 fn act(cli: &Cli) -> Result<u8, Failure> {
     let (locks, json) = (|| open(cli.url.as_deref()), cli.json);
     match &cli.action {
         Action::Ls { prefix, records } => {
-            ls::ls(&locks()?, prefix.as_deref().unwrap_or(""), *records, json)
+            let prefix = text::unescaped(prefix.as_deref().unwrap_or(""));
+            ls::ls(&locks()?, &prefix, *records, json)
         }
         Action::Show { key } => show::show(&locks()?, key, json),
         Action::Release { key, hold, record } => {

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, WaitStatus, wait};
 
 use super::signals;
 
@@ -27,6 +27,8 @@ pub struct Family {
     pub group: Option<Pid>,
     /// The command's exit status, once it has ended.
     pub status: Option<u8>,
+    /// The command died of `SIGINT`, which its status alone does not tell.
+    pub was_interrupted: bool,
     /// The command is stopped until it has the terminal.
     pub wants_terminal: bool,
 }
@@ -45,6 +47,7 @@ impl Family {
         Self {
             group,
             status: None,
+            was_interrupted: false,
             wants_terminal: false,
         }
     }
@@ -52,13 +55,15 @@ impl Family {
     /// Reaps those that have ended, and says whether that was all of them.
     pub fn has_ended(&mut self) -> bool {
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                Ok(WaitStatus::StillAlive) => return false,
-                Ok(change) if change.pid() == self.group && self.status.is_none() => {
-                    self.note(change)
+            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(None) => return false,
+                Ok(Some((pid, change))) => {
+                    if self.group == Some(Pid::from_raw(pid.as_raw_pid())) && self.status.is_none()
+                    {
+                        self.note(change);
+                    }
                 }
-                // The last is a death by a signal that has no name.
-                Ok(_) | Err(Errno::EINTR | Errno::EINVAL) => {}
+                Err(Errno::INTR) => {}
                 Err(_) => {
                     let is_empty = |group| killpg(group, None).is_err();
                     return cfg!(target_os = "linux") || self.group.is_none_or(is_empty);
@@ -68,12 +73,15 @@ impl Family {
     }
 
     fn note(&mut self, change: WaitStatus) {
-        match change {
-            WaitStatus::Exited(_, code) => self.status = u8::try_from(code).ok(),
-            WaitStatus::Signaled(_, signal, _) => self.status = Some(signals::exit_status(signal)),
-            WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU) => self.wants_terminal = true,
+        self.status = match change.terminating_signal() {
+            Some(signal) => Some(signals::exit_status(signal)),
+            None => change.exit_status().and_then(|code| code.try_into().ok()),
+        };
+        self.was_interrupted = change.terminating_signal() == Some(Signal::SIGINT as _);
+        match change.stopping_signal().map(Signal::try_from) {
+            Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.wants_terminal = true,
             // After Ctrl-Z the shell would never get its terminal back.
-            WaitStatus::Stopped(_, Signal::SIGTSTP) => self.signal(Signal::SIGCONT),
+            Some(Ok(Signal::SIGTSTP)) => self.signal(Signal::SIGCONT),
             _ => {}
         }
     }
@@ -83,6 +91,14 @@ impl Family {
         match self.group {
             Some(group) if self.status.is_none() => _ = killpg(group, signal),
             _ => self.signal_all(signal),
+        }
+    }
+
+    /// As `signal`. One that asks them to end also wakes them, since the stopped would not act on it.
+    pub fn pass_on(&self, signal: Signal) {
+        self.signal(signal);
+        if signals::ASK_TO_END.contains(&signal) {
+            self.signal(Signal::SIGCONT);
         }
     }
 
@@ -106,11 +122,12 @@ impl Family {
         }
     }
 
-    /// Asks them all to end, and waits for at most `patience`.
-    pub fn terminate(&mut self, patience: Duration) {
+    /// Asks them all to end, and waits for at most `patience`, and only while it `can_wait`.
+    pub fn terminate(&mut self, patience: Duration, can_wait: impl Fn() -> bool) {
         self.signal_all(Signal::SIGTERM);
+        self.signal_all(Signal::SIGCONT);
         let asked = Instant::now();
-        while asked.elapsed() < patience && !self.has_ended() {
+        while asked.elapsed() < patience && can_wait() && !self.has_ended() {
             thread::sleep(TICK);
         }
     }

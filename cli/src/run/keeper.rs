@@ -1,19 +1,19 @@
 //! The process that holds the lock, for as long as the command or any of its children runs.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use fnlock::{Guard, LockRequest, Locks};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid, getppid};
 use signal_hook::iterator::Signals;
 
 use super::family::{Family, TICK};
 use super::terminal::{self, Loan};
-use super::{PARENT, signals};
+use super::{orders, signals};
 use crate::args::Run;
 use crate::failure::{Failure, LOST};
 
@@ -22,10 +22,17 @@ pub const NAME: &CStr = c"lock-keeper";
 /// How long to stay for a release that Redis has not confirmed. The key would expire anyway.
 const LAST_RELEASE: Duration = Duration::from_secs(2);
 
+/// How long before the lease ends `SIGKILL` is sent, so that it has landed by then.
+const KILL_MARGIN: Duration = Duration::from_millis(100);
+
 struct Keeper<'a> {
     options: &'a Run,
     signals: Signals,
     parent: Pid,
+    /// `SIGINT` ended the wait or the command.
+    was_interrupted: bool,
+    /// The group that missed it, since the command had the terminal.
+    missed_interrupt: Option<Pid>,
 }
 
 pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
@@ -36,30 +43,47 @@ pub fn keep(options: &Run, locks: &Locks, parent: Pid) -> Result<u8, Failure> {
         options,
         signals,
         parent,
+        was_interrupted: false,
+        missed_interrupt: None,
     };
     let result = keeper.run_locked(locks);
     terminal::act_from_background();
     locks.shutdown_within_blocking(LAST_RELEASE);
+    if keeper.was_interrupted {
+        if let Some(group) = keeper.missed_interrupt {
+            _ = killpg(group, Signal::SIGINT);
+        }
+        // That is how the parent learns of it.
+        signals::die_of_interrupt();
+    }
     result
 }
 
 fn request(options: &Run, locks: &Locks) -> LockRequest {
     // The arguments may have secrets.
     let program = options.command[0].to_string_lossy();
-    let request = locks
+    locks
         .lock(&options.key)
         .owner(options.owner.as_deref().unwrap_or(&program))
         .wait(options.wait.unwrap_or_default())
         .min_hold(options.min_hold.unwrap_or_default())
-        .permits(options.permits);
-    match options.ttl {
-        Some(ttl) => request.ttl(ttl),
-        None => request,
+        .permits(options.permits)
+        .ttl(options.ttl)
+}
+
+fn spawn(program: &OsStr, prepare: impl FnOnce(&mut Command)) -> io::Result<Family> {
+    cfg_select! {
+        target_os = "linux" => { super::starter::start(program, prepare) }
+        _ => {
+            let mut command = Command::new(program);
+            prepare(&mut command);
+            Family::start(&mut command)
+        }
     }
 }
 
 fn ended_by(signal: Signal) -> Failure {
-    let status = signals::exit_status(signal);
+    let status = signals::exit_status(signal as _);
     Failure {
         status,
         message: None,
@@ -69,10 +93,29 @@ fn ended_by(signal: Signal) -> Failure {
 impl Keeper<'_> {
     fn run_locked(&mut self, locks: &Locks) -> Result<u8, Failure> {
         let guard = self.acquire(request(self.options, locks))?;
-        let family = self.start(&guard)?;
+        let family = match self.start(&guard) {
+            Ok(family) => family,
+            Err(failure) => {
+                _ = self.release_unused(guard, locks);
+                return Err(failure);
+            }
+        };
         let status = self.watch(family, &guard)?;
-        guard.release_blocking()?;
+        // A loss matters more than an interruption, and must be reported.
+        guard
+            .release_blocking()
+            .inspect_err(|_| self.was_interrupted = false)?;
         Ok(status)
+    }
+
+    /// Frees the key in spite of `min_hold`, so that another machine can run the job.
+    fn release_unused(&self, mut guard: Guard, locks: &Locks) -> Result<(), fnlock::Error> {
+        if self.options.min_hold.is_some() {
+            // A resumed lock has no `min_hold`, and a token cannot touch anyone else's.
+            guard = locks.resume_blocking(guard.into_token_blocking(self.options.ttl)?)?;
+        }
+        drop(guard);
+        Ok(())
     }
 
     fn check_parent(&self) -> Result<(), Failure> {
@@ -87,6 +130,7 @@ impl Keeper<'_> {
         self.check_parent()?;
         let mut caught = signals::to_pass_on(self.signals.pending());
         let fatal = caught.find(|signal| *signal != Signal::SIGWINCH);
+        self.was_interrupted = fatal == Some(Signal::SIGINT);
         fatal.map_or(Ok(()), |signal| Err(ended_by(signal)))
     }
 
@@ -106,14 +150,16 @@ impl Keeper<'_> {
 
     fn start(&mut self, guard: &Guard) -> Result<Family, Failure> {
         let (program, arguments) = (&self.options.command[0], &self.options.command[1..]);
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_remove(PARENT)
-            .env("FNLOCK_KEY", &self.options.key)
-            .env("FNLOCK_FENCE", guard.fence_blocking()?.to_string());
+        let fence = guard.fence_blocking()?;
         self.check_signals()?;
-        let family = Family::start(&mut command).map_err(|error| {
+        let prepare = |command: &mut Command| {
+            orders::withhold(command);
+            command
+                .args(arguments)
+                .env("FNLOCK_KEY", &self.options.key)
+                .env("FNLOCK_FENCE", fence.to_string());
+        };
+        let family = spawn(program, prepare).map_err(|error| {
             // As in a shell.
             let status = if error.kind() == io::ErrorKind::NotFound {
                 127
@@ -128,16 +174,36 @@ impl Keeper<'_> {
 
     /// However it returns, the family has ended.
     fn watch(&mut self, mut family: Family, guard: &Guard) -> Result<u8, Failure> {
+        let Run {
+            key,
+            ttl,
+            kill_after,
+            ..
+        } = self.options;
+        let margin = KILL_MARGIN.min(*ttl / 10);
+        // Renewals are sent with two thirds left, so those that get through never come near this.
+        let head_start = kill_after.saturating_add(margin).min(*ttl / 3);
+        let mut kill_at = Instant::now() + guard.time_left().saturating_sub(margin);
         let mut loan = None;
         while !family.has_ended() {
             self.check_parent()?;
-            if !guard.is_held() {
-                family.terminate(self.options.kill_after);
-                let key = &self.options.key;
-                let message = format!("the lock on {key:?} was lost, so the command was stopped");
+            let (now, left) = (Instant::now(), guard.time_left());
+            if left <= head_start {
+                // A key that was taken away has no deadline left to beat.
+                let was_taken = left.is_zero() && Instant::now() < kill_at;
+                family.terminate(*kill_after, || {
+                    self.check_parent().is_ok() && (was_taken || guard.time_left() > margin)
+                });
+                let what = if was_taken {
+                    "was lost"
+                } else {
+                    "could not be renewed in time"
+                };
+                let message = format!("the lock on {key:?} {what}, so the command was stopped");
                 return Err(Failure::new(LOST, message));
             }
-            signals::to_pass_on(self.signals.pending()).for_each(|signal| family.signal(signal));
+            kill_at = now + left.saturating_sub(margin);
+            signals::to_pass_on(self.signals.pending()).for_each(|signal| family.pass_on(signal));
             if family.wants_terminal
                 && let (Ok(lender), Some(borrower)) = (getpgid(Some(self.parent)), family.group)
                 && let Some(lent) = Loan::new(lender, borrower)
@@ -149,6 +215,8 @@ impl Keeper<'_> {
             }
             thread::sleep(TICK);
         }
+        self.was_interrupted = family.was_interrupted;
+        self.missed_interrupt = loan.as_ref().and_then(Loan::displaced);
         Ok(family.status.unwrap_or(u8::MAX))
     }
 }

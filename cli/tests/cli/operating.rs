@@ -194,3 +194,77 @@ fn it_speaks_tls() {
     );
     ends_with(0, &mut fnlock(&url, &["doctor"]));
 }
+
+#[test]
+fn release_names_the_holders_that_it_removed_and_warns_of_live_ones() {
+    let server = Server::start();
+    let (url, locks) = (&server.url(), client(&server.url()));
+    let take = |owner| {
+        locks
+            .lock("pool")
+            .permits(3)
+            .owner(owner)
+            .blocking()
+            .unwrap()
+    };
+    let _guards = ["ann", "bob", "cy"].map(take);
+    let shown = &json(url, &["show", "pool"])[0];
+    let holders = shown["holders"].as_array().unwrap();
+    let ann = holders.iter().find(|it| it["owner"] == "ann").unwrap();
+    let hold = ann["hold"].as_str().unwrap().to_uppercase();
+
+    let report = &json(url, &["release", "pool", "--hold", &hold])[0];
+    assert_eq!(report["holders"].as_array().map(Vec::len), Some(1));
+    for field in ["hold", "host", "pid", "owner"] {
+        assert_eq!(report["holders"][0][field], ann[field]);
+    }
+    let text = ends_with(0, &mut fnlock(url, &["release", "pool"]));
+    let (host, pid) = (ann["host"].as_str().unwrap(), &ann["pid"].to_string());
+    assert_has(&text, &["bob", "cy", host, pid, "next renewal", "repeat"]);
+    assert!(!text.contains("owner ann"), "{text}");
+    let text = ends_with(1, &mut fnlock(url, &["release", "pool"]));
+    assert_eq!(text, "there is no lock at pool\n");
+
+    server.run(&["SET", "theirs", "value"]);
+    ends_with(65, &mut fnlock(url, &["release", "theirs"]));
+}
+
+#[test]
+fn a_key_works_as_ls_shows_it_and_as_the_program_has_it() {
+    let server = Server::start();
+    let (url, locks) = (&server.url(), client(&server.url()));
+    for (key, shown) in [
+        (r"App\Jobs\Send", r"App\Jobs\Send"),
+        (r"\\host\new\tasks\", r"\\host\new\tasks\"),
+        ("App\\tasks\n\x1b", r"App\tasks\u{a}\u{1b}"),
+        ("nul\0", r"nul\u{0}"),
+        (" two words ", r"\u{20}two words\u{20}"),
+        (r"text\u{a}", r"text\u{5c}u{a}"),
+    ] {
+        // No argument can have a NUL.
+        for typed in [shown, key].into_iter().filter(|it| !it.contains('\0')) {
+            let _guard = locks.lock(key).blocking().unwrap();
+            let table = ends_with(0, &mut fnlock(url, &["ls", shown]));
+            assert_has(&table, &[&format!("\n{shown}  ")]);
+            let found = &json(url, &["show", typed])[0];
+            assert!(found["key"] == key && found["state"] == "held", "{found}");
+            ends_with(0, &mut fnlock(url, &["release", typed]));
+            assert_eq!(server.get(key), None);
+        }
+    }
+}
+
+#[test]
+fn of_two_keys_that_read_alike_the_one_that_ls_shows_so_is_meant() {
+    let server = Server::start();
+    let url = &server.url();
+    let keys = ["a\n", r"a\u{a}", "A", r"\u{41}"];
+    let _guard = client(url).lock_all(keys).blocking().unwrap();
+    for (typed, key) in [
+        (r"a\u{a}", "a\n"),
+        (r"a\u{5c}u{a}", r"a\u{a}"),
+        (r"\u{41}", r"\u{41}"),
+    ] {
+        assert_eq!(json(url, &["show", typed])[0]["key"], key);
+    }
+}

@@ -189,10 +189,7 @@ fn killing_the_pid_that_ls_shows_ends_the_family() {
     let server = Server::start();
     let mut job = Job::start(run(&server, &[], FAMILY));
     let family = job.family();
-    let Ok(Status::Held { holders, .. }) = client(&server).inspect_blocking("job") else {
-        panic!("not held")
-    };
-    kill(Pid::from_raw(holders[0].pid.cast_signed()), Signal::SIGKILL).unwrap();
+    kill(keeper(&server), Signal::SIGKILL).unwrap();
     assert_eq!(job.status(), Some(70));
     assert!(!family.iter().any(|pid| is_alive(pid)));
 }
@@ -233,4 +230,255 @@ fn the_command_can_read_the_terminal_and_so_can_its_caller_afterwards() {
         session.wait_with_output().unwrap().stdout,
         b"first\nsecond\n"
     );
+}
+
+#[test]
+fn death_by_a_signal_that_has_no_name_gives_its_number_too() {
+    let server = Server::start();
+    ends_with(163, &mut run(&server, &[], "kill -35 $$"));
+}
+
+#[test]
+fn a_stopped_keeper_is_continued_and_keeps_rivals_out() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &["--ttl", "2s"], "echo ready; exec cat"));
+    job.line();
+    let keeper = keeper(&server);
+    kill(keeper, Signal::SIGSTOP).unwrap();
+    let rival = run(&server, &["--wait", "2500ms"], "true").output();
+    kill(keeper, Signal::SIGCONT).unwrap();
+    assert_eq!(rival.unwrap().status.code(), Some(75));
+    drop(job.child.stdin.take());
+    assert_eq!(job.status(), Some(0));
+}
+
+/// The pid that `ls` shows.
+fn keeper(server: &Server) -> Pid {
+    let Ok(Status::Held { holders, .. }) = client(server).inspect_blocking("job") else {
+        panic!("not held")
+    };
+    Pid::from_raw(holders[0].pid.cast_signed())
+}
+
+#[test]
+fn a_stopped_command_hears_a_request_to_end() {
+    let server = Server::start();
+    let stopped = || {
+        let script = "trap 'echo heard; exit 9' TERM HUP INT QUIT; echo $$; kill -STOP $$";
+        let mut job = Job::start(run(&server, &["--ttl", "2s"], script));
+        let shell = job.line();
+        eventually("it has stopped", || state(&shell) == Some('T'));
+        job
+    };
+    for signal in [
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+    ] {
+        let mut job = stopped();
+        kill(job.pid(), signal).unwrap();
+        assert_eq!((job.status(), server.get("job")), (Some(9), None));
+    }
+    let mut job = stopped();
+    assert!(client(&server).force_release_blocking("job").unwrap());
+    assert_eq!((job.line().as_str(), job.status()), ("heard", Some(70)));
+}
+
+/// The letter that `ps` shows.
+fn state(pid: &str) -> Option<char> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
+/// Prints its pid, and answers `SIGTERM` with a line, but ends only with its input.
+const SLOW_TO_STOP: &str = "exec 3<&0; trap 'echo term' TERM
+    (trap '' TERM; echo $$; exec cat <&3) & until wait; do :; done";
+
+#[test]
+fn cut_off_from_redis_the_command_is_warned_and_gone_before_the_next_holder() {
+    let server = Server::start();
+    for kill_after in ["500ms", "10m"] {
+        let proxy = fnlock_tests::Proxy::start(&server);
+        let options = [
+            "--url",
+            &proxy.url(),
+            "--ttl",
+            "3s",
+            "--kill-after",
+            kill_after,
+        ];
+        let mut job = Job::start(run(&server, &options, SLOW_TO_STOP));
+        let shell = job.line();
+        proxy.silence();
+        assert_eq!(job.line(), "term");
+        eventually("the lock has expired", || server.get("job").is_none());
+        assert!(matches!(state(&shell), None | Some('Z')));
+        assert_eq!(job.status(), Some(70));
+    }
+}
+
+#[test]
+fn a_long_kill_after_does_not_stop_a_healthy_command_that_came_from_the_queue() {
+    let server = Server::start();
+    let locks = client(&server);
+    let mut guard = locks.lock("job").blocking().unwrap();
+    for (ttl, script) in [("30s", "sleep 0.1"), ("1500ms", "sleep 2")] {
+        let options = ["--wait", "1m", "--ttl", ttl, "--kill-after", "10m"];
+        let mut job = Job::start(run(&server, &options, script));
+        block_on(until_waiters(&locks, "job", 1));
+        guard.release_blocking().unwrap();
+        assert_eq!(job.status(), Some(0));
+        guard = locks.lock("job").blocking().unwrap();
+    }
+}
+
+#[test]
+fn a_command_whose_key_was_taken_has_all_of_kill_after() {
+    let server = Server::start();
+    let options = ["--ttl", "1500ms", "--kill-after", "10m"];
+    let script = "trap 'sleep 2; echo tidied; exit' TERM; exec 3<&0; echo ready; cat <&3 & wait";
+    let mut job = Job::start(run(&server, &options, script));
+    job.line();
+    assert!(client(&server).force_release_blocking("job").unwrap());
+    assert_eq!((job.line().as_str(), job.status()), ("tidied", Some(70)));
+}
+
+#[test]
+fn killing_fnlock_and_the_keeper_at_once_kills_the_command() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &[], "trap '' HUP; echo $$; exec cat"));
+    let (command, keeper) = (job.line(), keeper(&server));
+    // Stopped, `fnlock` cannot act on the keeper's death.
+    kill(job.pid(), Signal::SIGSTOP).unwrap();
+    eventually("it has stopped", || {
+        state(&job.pid().to_string()) == Some('T')
+    });
+    kill(keeper, Signal::SIGKILL).unwrap();
+    kill(job.pid(), Signal::SIGKILL).unwrap();
+    assert_eq!(job.status(), None);
+    eventually("the command has ended", || {
+        matches!(state(&command), None | Some('Z'))
+    });
+}
+
+#[test]
+fn a_search_for_fnlocks_command_line_does_not_find_the_keeper() {
+    let server = Server::start();
+    let mut job = Job::start(run(&server, &[], "echo ready; exec cat"));
+    job.line();
+    let words = std::fs::read_to_string(format!("/proc/{}/cmdline", keeper(&server)));
+    assert_eq!(words.unwrap(), "lock-keeper\0");
+    drop(job.child.stdin.take());
+    assert_eq!(job.status(), Some(0));
+}
+
+#[test]
+fn the_command_starts_as_it_would_without_fnlock() {
+    let server = Server::start();
+    let script = "printf '[%s]' \"$0\" \"$@\"; ls /proc/$$/fd; cat /proc/self/status |
+        sed -n 's/^Sig\\(Ign\\|Blk\\).*\\(.......\\)$/\\2/p'; env | grep FNLOCK_RUN; true";
+    let words = ["sh", "-c", script, "", "two words", "--", "a=\n"];
+    let direct = ends_with(0, Command::new("nohup").args(words));
+    let mut locked = Command::new("nohup");
+    locked.args([FNLOCK, "--url", &server.url(), "run", "job", "--"]);
+    assert_eq!(ends_with(0, locked.args(words)), direct);
+}
+
+#[test]
+fn a_command_that_cannot_start_gives_the_reason_and_a_shells_status() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let server = Server::start();
+    let folder = server.socket().with_file_name("bin");
+    std::fs::create_dir(&folder).unwrap();
+    for (name, mode) in [("forbidden", 0o644), ("garbled", 0o755)] {
+        // Written here, it could be open in another test's child, and so too busy to run.
+        ends_with(
+            0,
+            Command::new("cp").arg("/dev/null").arg(folder.join(name)),
+        );
+        std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    for (status, program, reason) in [
+        (127, "absent", "No such file"),
+        (127, "", "No such file"),
+        (126, "forbidden", "Permission denied"),
+        (126, "garbled", "Exec format error"),
+        (126, "./garbled", "Exec format error"),
+    ] {
+        let mut command = fnlock(&server.url(), &["run", "job", "--", program]);
+        command
+            .current_dir(&folder)
+            .env("PATH", format!("/nowhere:{}:/nor/here", folder.display()));
+        let message = format!("fnlock: cannot run {program:?}: {reason}");
+        assert_has(&ends_with(status, &mut command), &[&message]);
+    }
+}
+
+#[test]
+fn min_hold_keeps_the_key_only_for_a_command_that_started() {
+    let server = Server::start();
+    for permits in ["1", "2"] {
+        for (status, program) in [(127, "/no/such/program"), (126, "/")] {
+            let options = ["--min-hold", "5m", "--permits", permits, "--", program];
+            ends_with(status, fnlock(&server.url(), &["run", "job"]).args(options));
+            assert_eq!(
+                client(&server).inspect_blocking("job").unwrap(),
+                Status::Free
+            );
+        }
+    }
+    for status in [127, 75] {
+        ends_with(status, &mut run(&server, &["--min-hold", "5m"], "exit 127"));
+    }
+}
+
+#[test]
+fn ctrl_c_stops_the_calling_script_unless_the_command_handles_it() {
+    let server = Server::start();
+    let locks = client(&server);
+    let script = |command: &str| {
+        let mut bash = Command::new("bash");
+        let script = format!("'{FNLOCK}' run job --wait 1m -- sh -c \"{command}\"; exit 7");
+        bash.args(["-c", &script]).env("FNLOCK_URL", server.url());
+        Job::start(bash)
+    };
+    for (command, status) in [
+        ("echo ready; read a", None),
+        ("trap 'exit 130' INT; echo ready; read a", Some(7)),
+    ] {
+        let mut job = script(command);
+        job.line();
+        killpg(job.pid(), Signal::SIGINT).unwrap();
+        assert_eq!((job.status(), server.get("job")), (status, None));
+    }
+    ends_with(130, &mut run(&server, &[], "kill -INT $$"));
+
+    let _guard = locks.lock("job").blocking().unwrap();
+    let mut job = script("true");
+    block_on(until_waiters(&locks, "job", 1));
+    killpg(job.pid(), Signal::SIGINT).unwrap();
+    assert_eq!(job.status(), None);
+}
+
+#[test]
+fn ctrl_c_stops_the_calling_script_while_the_command_has_the_terminal() {
+    let server = Server::start();
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let script = format!("'{FNLOCK}' run job -- cat; echo next");
+    let mut session = Command::new("setsid");
+    session.args(["--ctty", "--wait", "bash", "-c", &script]);
+    session
+        .env("FNLOCK_URL", server.url())
+        .stdin(terminal.slave);
+    let mut session = session.stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(session.stdout.take().unwrap()).lines();
+    let mut keyboard = File::from(terminal.master);
+    keyboard.write_all(b"first\nsecond\n").unwrap();
+    assert_eq!(output.nth(1).unwrap().unwrap(), "second");
+    keyboard.write_all(b"\x03").unwrap();
+    wait_for("the session ends", || session.try_wait().unwrap());
+    assert!(output.next().is_none());
+    assert_eq!(server.get("job"), None);
 }
