@@ -29,19 +29,11 @@ pub fn release(
         );
         return Err(Failure::new(BAD_KEY, message));
     }
-    let mut removed = Vec::new();
-    let (released, outcome) = match &status {
-        _ if record => (locks.delete_record_blocking(key)?, Ok(())),
-        Status::Held { holders, .. } => {
-            let outcome = remove(locks, key, holders, hold, &mut removed);
-            (!removed.is_empty(), outcome)
-        }
-        _ => (false, Ok(())),
+    let removed = match &status {
+        Status::Held { holders, .. } if !record => remove(locks, key, holders, hold)?,
+        _ => Vec::new(),
     };
-    // What went before an error is still reported.
-    if let (false, Err(error)) = (released, &outcome) {
-        return Err(error.clone().into());
-    }
+    let released = !removed.is_empty() || (record && locks.delete_record_blocking(key)?);
 
     let out = &mut io::stdout().lock();
     if json {
@@ -76,27 +68,28 @@ pub fn release(
         }
         writeln!(out, "{WARNING}")?;
     }
-    outcome?;
     Ok(u8::from(!released))
 }
 
-/// One by one, so that the report names exactly those that went, even if the key changes hands.
+/// Gives those of `holders` that were removed.
 fn remove<'a>(
     locks: &Locks,
     key: &str,
     holders: &'a [Holder],
     only: Option<&str>,
-    removed: &mut Vec<&'a Holder>,
-) -> Result<(), Error> {
-    if holders.is_empty() {
-        // Another library's value. This removes nothing, and gives the reason.
-        locks.force_release_hold_blocking(key, "")?;
-    }
-    for holder in holders {
-        let is_meant = only.is_none_or(|id| holder.id.eq_ignore_ascii_case(id.trim()));
-        if is_meant && locks.force_release_hold_blocking(key, &holder.id)? {
-            removed.push(holder);
-        }
-    }
-    Ok(())
+) -> Result<Vec<&'a Holder>, Error> {
+    // A lone holder goes by its id, so that whoever has come since keeps the key.
+    let only = only.or(match holders {
+        [lone] => Some(&lone.id),
+        _ => None,
+    });
+    let is_removed = match only {
+        Some(id) => locks.force_release_hold_blocking(key, id)?,
+        None => locks.force_release_blocking(key)?,
+    };
+    let is_meant = |it: &&Holder| only.is_none_or(|id| it.id.eq_ignore_ascii_case(id.trim()));
+    Ok(holders
+        .iter()
+        .filter(|it| is_removed && is_meant(it))
+        .collect())
 }

@@ -4,11 +4,10 @@
 //! this program is run once more, asks, and then becomes the command.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, process};
@@ -16,8 +15,7 @@ use std::{env, process};
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-use nix::unistd::{close, execv, getppid};
-use signal_hook::iterator::Signals;
+use nix::unistd::{close, getppid};
 
 use super::family::Family;
 use crate::failure::{Failure, SYSTEM};
@@ -83,7 +81,6 @@ fn reopen(pipe: RawFd) -> io::Result<File> {
     Ok(file)
 }
 
-/// Not `execvp`, which would give a program for another machine to the shell as a script.
 fn exec(
     keeper: i32,
     program: &OsStr,
@@ -94,25 +91,5 @@ fn exec(
     if getppid().as_raw() != keeper {
         return Err(Errno::ESRCH.into());
     }
-    // Rust ignores SIGPIPE. The command would inherit that, but it does not inherit a handler.
-    let _handler = Signals::new([Signal::SIGPIPE as i32])?;
-
-    let c_string = |word: &OsStr| CString::new(word.as_bytes());
-    let mut words = vec![c_string(program)?];
-    for argument in arguments {
-        words.push(c_string(&argument)?);
-    }
-    if program.is_empty() || program.as_bytes().contains(&b'/') {
-        return execv(&c_string(program)?, &words).map_err(Into::into);
-    }
-    let mut reason = Errno::ENOENT;
-    for folder in env::split_paths(&env::var_os("PATH").unwrap_or("/bin:/usr/bin".into())) {
-        let Err(error) = execv(&c_string(folder.join(program).as_os_str())?, &words);
-        match error {
-            Errno::EACCES => reason = error,
-            Errno::ENOENT | Errno::ENOTDIR | Errno::ESTALE | Errno::ENODEV | Errno::ETIMEDOUT => {}
-            _ => return Err(error.into()),
-        }
-    }
-    Err(reason.into())
+    Err(Command::new(program).args(arguments).exec())
 }

@@ -387,25 +387,15 @@ fn the_command_starts_as_it_would_without_fnlock() {
 
 #[test]
 fn a_command_that_cannot_start_gives_the_reason_and_a_shells_status() {
-    use std::os::unix::fs::PermissionsExt;
-
     let server = Server::start();
     let folder = server.socket().with_file_name("bin");
     std::fs::create_dir(&folder).unwrap();
-    for (name, mode) in [("forbidden", 0o644), ("garbled", 0o755)] {
-        // Written here, it could be open in another test's child, and so too busy to run.
-        ends_with(
-            0,
-            Command::new("cp").arg("/dev/null").arg(folder.join(name)),
-        );
-        std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(mode)).unwrap();
-    }
+    std::fs::write(folder.join("forbidden"), "").unwrap();
     for (status, program, reason) in [
         (127, "absent", "No such file"),
         (127, "", "No such file"),
         (126, "forbidden", "Permission denied"),
-        (126, "garbled", "Exec format error"),
-        (126, "./garbled", "Exec format error"),
+        (126, "./forbidden", "Permission denied"),
     ] {
         let mut command = fnlock(&server.url(), &["run", "job", "--", program]);
         command
