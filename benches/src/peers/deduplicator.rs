@@ -52,7 +52,9 @@ impl Deduplicator {
         }
         let result = body();
         let mut finish = claim.script(&self.finish_sha);
-        finish.arg(postcard::to_extend(&result, DONE.to_vec())?);
+        let mut stored = DONE.to_vec();
+        postcard::to_extend(&result, &mut stored)?;
+        finish.arg(stored);
         still_ours(finish.query_async(&mut self.connection).await?)?;
         Ok(result)
     }
