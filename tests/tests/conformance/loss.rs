@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::future::pending;
 use std::time::{Duration, Instant};
 
-use fnlock::{Error, ErrorKind, Locks, OnLost, distributed_lock};
-use fnlock_tests::{PATIENCE, SHORT, eventually, fails_with};
+use fnlock::{Error, ErrorKind, Locks, OnLost, Status, distributed_lock};
+use fnlock_tests::{LONG, PATIENCE, SHORT, eventually, fails_with};
 
 use crate::backend::Backend;
 use crate::contest::{Contest, elsewhere};
@@ -23,7 +23,19 @@ on_every_backend!(
     the_bodys_own_error_wins_over_lost,
     the_attribute_takes_max_hold_and_on_lost,
     a_plain_body_sees_its_loss,
+    time_left_stays_within_the_keys_life_and_ends_with_the_lock,
 );
+
+async fn time_left_stays_within_the_keys_life_and_ends_with_the_lock(backend: &Backend) {
+    let locks = backend.client();
+    let guard = locks.lock("order").ttl(LONG).await.unwrap();
+    let Status::Held { time_left, .. } = locks.inspect("order").await.unwrap() else {
+        panic!("not held")
+    };
+    assert!((LONG / 2..time_left).contains(&guard.time_left()));
+    locks.force_release("order").await.unwrap();
+    assert_eq!(guard.time_left(), Duration::ZERO);
+}
 
 async fn a_lost_lock_cancels_its_body(contest: &Contest) {
     let call = contest.ours().ttl(SHORT).run(async |_| {
