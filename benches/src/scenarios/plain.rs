@@ -15,7 +15,7 @@ pub fn run(bench: &Bench) -> Result<Report> {
         "Distinct keys, without async. The recipe has a blocking connection for each thread.",
     );
     let mut rig = Rig::start()?;
-    for threads in [1, 64] {
+    for threads in [1, 4, 64] {
         let recipes = (0..threads).map(|_| Recipe::connect_blocking(&rig.url));
         let field = vec![
             Contender::threads(
