@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use fnlock::{ErrorKind, Locks};
-use fnlock_tests::{Proxy, Sentinel, Server, ServerBuilder, begin, eventually, in_time};
+use fnlock_tests::{
+    Proxy, Sentinel, Server, ServerBuilder, begin, eventually, eventually_async, in_time,
+};
 
 use crate::support::{LONG, assert_kind, client, cycle, refusal, take};
 
@@ -111,4 +113,24 @@ async fn a_holder_learns_of_a_restart_within_the_grace_though_no_sentinel_answer
     primary.restart();
     in_time(guard.lost()).await;
     assert!(stopped.elapsed() < Duration::from_secs(4));
+}
+
+#[tokio::test]
+async fn a_long_grace_keeps_no_operator_from_a_restarted_primary() {
+    let sentinel = Sentinel::steady();
+    let (locks, primary) = (
+        client(sentinel.url_with("?restart_grace=5m")),
+        sentinel.primary(),
+    );
+    locks.inspect("order").await.unwrap();
+    let _waiter = begin(locks.lock("order").wait(LONG));
+
+    primary.restart();
+    for _ in 0..10 {
+        eventually_async("the operator is answered", async || {
+            locks.inspect("order").await.is_ok()
+        })
+        .await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 }

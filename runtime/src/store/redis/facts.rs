@@ -13,6 +13,9 @@ use crate::observe::Notice;
 /// How long a health check may take to let clients in to a server that is up.
 const ADMISSION: Duration = Duration::from_secs(10);
 
+/// Renewals wait this long at most for a word on a restarted primary, which may have kept its data.
+const LONGEST_DOUBT: Duration = Duration::from_secs(2);
+
 /// Kept by address for as long as the store lives, so that a new connection forgets nothing.
 #[derive(Default)]
 pub(super) struct Facts {
@@ -180,7 +183,8 @@ impl Facts {
         (self.run_id, self.shows_uptime) = (run_id, uptime.is_some());
         if let Some(age) = age.filter(|_| is_known && !is_same) {
             let grace = cx.settings.restart_grace;
-            self.comeback = Some(cx.now..cx.now + (grace - grace / 4).saturating_sub(age));
+            let doubt = (grace - grace / 4).saturating_sub(age).min(LONGEST_DOUBT);
+            self.comeback = Some(cx.now..cx.now + doubt);
         }
         let was_kept_out = |uptime| {
             self.down_since

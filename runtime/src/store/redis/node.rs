@@ -213,9 +213,8 @@ impl Node {
                 ..
             } if !backlog.is_empty() || (index == MAIN && self.watch) => *dial_at,
             lane => {
-                let resume_at = lane.link.as_ref().and_then(|link| link.resume_at);
-                self.link_due(index, limit)
-                    .min(resume_at.unwrap_or(Time::NEVER))
+                let resumes_at = lane.link.as_ref().map_or(Time::NEVER, Link::resumes_at);
+                self.link_due(index, limit).min(resumes_at)
             }
         };
         due(MAIN)

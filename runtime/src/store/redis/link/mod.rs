@@ -40,7 +40,9 @@ pub(super) struct Link {
     dialled_at: Time,
     pub(super) used_at: Time,
     /// Until then, no new work is taken.
-    pub(super) resume_at: Option<Time>,
+    resume_at: Option<Time>,
+    /// Until then at most, nothing is sent.
+    doubted_until: Option<Time>,
     /// When `INFO` was last asked for, whole and in part.
     inspected_at: Time,
     listed_at: Time,
@@ -85,6 +87,7 @@ impl Link {
             dialled_at: cx.now,
             used_at: cx.now,
             resume_at: None,
+            doubted_until: None,
             inspected_at: cx.now,
             listed_at: cx.now,
             spare_jobs: Vec::new(),
@@ -138,8 +141,10 @@ impl Link {
             return Ok(());
         }
         self.handle_replies(primary, backlog, cx)?;
-        if let Some(until) = primary.doubted_until(cx) {
-            if self.resume_at.replace(until).is_none() {
+        let was_doubted = self.doubted_until.is_some();
+        self.doubted_until = primary.doubted_until(cx);
+        if self.doubted_until.is_some() {
+            if !was_doubted {
                 let grace = primary.facts.grace_until - cx.now;
                 cx.out.events.push(Event::Delay(grace));
             }
@@ -147,6 +152,12 @@ impl Link {
             return Ok(());
         }
         self.send(primary, backlog, watch, cx)
+    }
+
+    /// When jobs that are held back are due, with no news to prompt them.
+    pub(super) fn resumes_at(&self) -> Time {
+        let times = self.resume_at.into_iter().chain(self.doubted_until);
+        times.min().unwrap_or(Time::NEVER)
     }
 
     pub(super) fn is_gathering(&self) -> bool {
