@@ -53,6 +53,9 @@ fn cluster_that_answers_select(line: &str) -> (Mock, [Server; 1]) {
         "cluster-announce-port",
         &mock.port().to_string(),
     ]);
+    // Redis 6.2 reads that setting only as it starts.
+    node.run(&["CONFIG", "REWRITE"]);
+    node.restart();
     let slots: Vec<u16> = (0..16_384).collect();
     redis::cmd("CLUSTER")
         .arg("ADDSLOTS")
