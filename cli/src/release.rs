@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use fnlock::{Error, Holder, Locks, Status};
+use fnlock::{Holder, Locks, Status};
 use serde_json::{Value, json};
 
 use crate::failure::{BAD_KEY, Failure};
@@ -30,14 +30,18 @@ pub fn release(
         return Err(Failure::new(BAD_KEY, message));
     }
     let removed = match &status {
-        Status::Held { holders, .. } if !record => remove(locks, key, holders, hold)?,
+        // By their ids, so that whoever has come since keeps the key.
+        Status::Held { holders, .. } if !record => match hold {
+            Some(id) => locks.force_release_holds_blocking(key, [id])?,
+            None => locks.force_release_holds_blocking(key, holders.iter().map(|it| &it.id))?,
+        },
         _ => Vec::new(),
     };
     let released = !removed.is_empty() || (record && locks.delete_record_blocking(key)?);
 
     let out = &mut io::stdout().lock();
     if json {
-        let holders: Value = removed.into_iter().map(view::holder_json).collect();
+        let holders: Value = removed.iter().map(view::holder_json).collect();
         json_line(
             out,
             &json!({"key": key, "released": released, "holders": holders}),
@@ -58,7 +62,7 @@ pub fn release(
             pid,
             owner,
             ..
-        } in removed
+        } in &removed
         {
             let (host, owner) = (escaped(host), view::owner(owner.as_deref()));
             writeln!(
@@ -69,27 +73,4 @@ pub fn release(
         writeln!(out, "{WARNING}")?;
     }
     Ok(u8::from(!released))
-}
-
-/// Gives those of `holders` that were removed.
-fn remove<'a>(
-    locks: &Locks,
-    key: &str,
-    holders: &'a [Holder],
-    only: Option<&str>,
-) -> Result<Vec<&'a Holder>, Error> {
-    // A lone holder goes by its id, so that whoever has come since keeps the key.
-    let only = only.or(match holders {
-        [lone] => Some(&lone.id),
-        _ => None,
-    });
-    let is_removed = match only {
-        Some(id) => locks.force_release_hold_blocking(key, id)?,
-        None => locks.force_release_blocking(key)?,
-    };
-    let is_meant = |it: &&Holder| only.is_none_or(|id| it.id.eq_ignore_ascii_case(id.trim()));
-    Ok(holders
-        .iter()
-        .filter(|it| is_removed && is_meant(it))
-        .collect())
 }

@@ -1,17 +1,18 @@
 //! Looking at one key, and removing its lock or record by force.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::engine::block_on;
 use crate::key::Key;
 use crate::store::{Answer, Finding, Look, Op, value};
-use crate::{Error, ErrorKind, Locks, Status};
+use crate::{Error, ErrorKind, Holder, Locks, Status};
 
 /// What an operator means to remove.
 #[derive(Clone, Copy)]
 enum Removal<'a> {
     Lock,
-    Hold(&'a str),
+    Holds(&'a HashSet<String>),
     Record,
 }
 
@@ -47,10 +48,10 @@ impl Locks {
     ///
     /// Dropped half-way, it may or may not remove the holders that it saw, and never a later one.
     pub async fn force_release(&self, key: impl AsRef<str>) -> Result<bool, Error> {
-        self.remove(key.as_ref(), Removal::Lock).await
+        Ok(self.remove(key.as_ref(), Removal::Lock).await? != Status::Free)
     }
 
-    /// Removes only the hold with this [`id`](crate::Holder::id), and says whether it was there.
+    /// Removes only the holds with these [`id`](Holder::id)s, and gives those that were there.
     /// Whoever has taken the key since you looked keeps it.
     ///
     /// # Errors
@@ -59,13 +60,23 @@ impl Locks {
     ///
     /// # Cancel safety
     ///
-    /// Dropped half-way, it may or may not remove the hold.
-    pub async fn force_release_hold(
+    /// Dropped half-way, it may or may not remove the holds.
+    pub async fn force_release_holds(
         &self,
         key: impl AsRef<str>,
-        id: impl AsRef<str>,
-    ) -> Result<bool, Error> {
-        self.remove(key.as_ref(), Removal::Hold(id.as_ref())).await
+        ids: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Holder>, Error> {
+        let clean = |id: &str| id.trim().to_ascii_lowercase();
+        let ids: HashSet<_> = ids.into_iter().map(|id| clean(id.as_ref())).collect();
+        Ok(
+            match self.remove(key.as_ref(), Removal::Holds(&ids)).await? {
+                Status::Held { mut holders, .. } => {
+                    holders.retain(|holder| ids.contains(&holder.id));
+                    holders
+                }
+                _ => Vec::new(),
+            },
+        )
     }
 
     /// Deletes the record at `key`, so that its work **can run again**, and says whether there was
@@ -80,7 +91,7 @@ impl Locks {
     ///
     /// Dropped half-way, it may or may not delete the record that it saw, and never a later one.
     pub async fn delete_record(&self, key: impl AsRef<str>) -> Result<bool, Error> {
-        self.remove(key.as_ref(), Removal::Record).await
+        Ok(self.remove(key.as_ref(), Removal::Record).await? != Status::Free)
     }
 
     /// [`inspect`](Self::inspect) for plain code.
@@ -101,17 +112,17 @@ impl Locks {
         block_on(self.force_release(key))
     }
 
-    /// [`force_release_hold`](Self::force_release_hold) for plain code.
+    /// [`force_release_holds`](Self::force_release_holds) for plain code.
     ///
     /// # Errors
     ///
-    /// As for `force_release_hold`.
-    pub fn force_release_hold_blocking(
+    /// As for `force_release_holds`.
+    pub fn force_release_holds_blocking(
         &self,
         key: impl AsRef<str>,
-        id: impl AsRef<str>,
-    ) -> Result<bool, Error> {
-        block_on(self.force_release_hold(key, id))
+        ids: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Holder>, Error> {
+        block_on(self.force_release_holds(key, ids))
     }
 
     /// [`delete_record`](Self::delete_record) for plain code.
@@ -131,21 +142,22 @@ impl Locks {
         }
     }
 
-    async fn remove(&self, key: &str, removal: Removal<'_>) -> Result<bool, Error> {
+    /// Gives what was at the key.
+    async fn remove(&self, key: &str, removal: Removal<'_>) -> Result<Status, Error> {
         let removed = self.remove_seen(self.key(key)?, removal).await;
         removed.map_err(|error| error.with_key(key))
     }
 
     /// Removes the tokens that it saw, so a request that arrives late cannot hit a later holder.
-    async fn remove_seen(&self, key: Key, removal: Removal<'_>) -> Result<bool, Error> {
+    async fn remove_seen(&self, key: Key, removal: Removal<'_>) -> Result<Status, Error> {
         let Finding {
             status,
             share,
             mut tokens,
         } = self.find(&key, Look::Any).await?;
         let left_alone = |message: &'static str| Err(Error::new(ErrorKind::KeyInUse, message));
-        let op = match (status, removal) {
-            (Status::Free, _) => return Ok(false),
+        let op = match (&status, removal) {
+            (Status::Free, _) => return Ok(status),
             _ if tokens.is_empty() => return Err(Error::strangers_value()),
             (Status::Done { .. }, Removal::Record) => Op::Forget,
             (Status::Done { .. }, _) => {
@@ -165,15 +177,15 @@ impl Locks {
                 is_unhurried: false,
             },
         };
-        if let Removal::Hold(id) = removal {
-            tokens.retain(|token| value::hold_id(*token).eq_ignore_ascii_case(id.trim()));
+        if let Removal::Holds(ids) = removal {
+            tokens.retain(|token| ids.contains(&value::hold_id(*token)));
         }
         self.engine().revoke(&tokens);
         let removals = tokens
             .iter()
             .map(|token| (key.clone(), *token, share, op.clone()));
         self.engine().ask_all(removals.collect()).await?;
-        Ok(!tokens.is_empty())
+        Ok(status)
     }
 
     pub(crate) fn with_local_waiters(&self, key: &Key, mut status: Status) -> Status {

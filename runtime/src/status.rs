@@ -34,7 +34,7 @@ pub enum Status {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// Names this one hold, for [`force_release_hold`](crate::Locks::force_release_hold).
+    /// Names this one hold, for [`force_release_holds`](crate::Locks::force_release_holds).
     pub id: String,
     /// The name of its machine.
     pub host: String,

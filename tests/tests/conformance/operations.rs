@@ -14,7 +14,7 @@ on_every_backend!(
     force_release_says_whether_there_was_a_lock,
     force_release_lets_the_next_waiter_in,
     force_release_leaves_a_record_and_delete_record_a_lock,
-    force_release_hold_frees_only_the_hold_that_was_shown,
+    force_release_holds_frees_only_the_holds_that_were_shown,
     list_filters_locks_from_records,
     list_finds_every_lock_under_a_prefix,
     list_takes_its_prefix_as_text,
@@ -147,7 +147,7 @@ async fn force_release_leaves_a_record_and_delete_record_a_lock(backend: &Backen
     guard.release().await.unwrap();
 }
 
-async fn force_release_hold_frees_only_the_hold_that_was_shown(backend: &Backend) {
+async fn force_release_holds_frees_only_the_holds_that_were_shown(backend: &Backend) {
     let (locks, operator) = (backend.client(), backend.client());
     let id_at = async |key| match operator.inspect(key).await.unwrap() {
         Status::Held { holders, .. } => holders[0].id.clone(),
@@ -157,13 +157,15 @@ async fn force_release_hold_frees_only_the_hold_that_was_shown(backend: &Backend
     let shown = id_at("order").await;
     first.release().await.unwrap();
     let later = locks.lock("order").await.unwrap();
-    assert!(!operator.force_release_hold("order", shown).await.unwrap());
+    let removed = operator.force_release_holds("order", [&shown]).await;
+    assert_eq!(removed.unwrap(), []);
     later.release().await.unwrap();
 
     let stuck = locks.lock("pool").permits(2).await.unwrap();
-    let shown = id_at("pool").await;
+    let ids = [shown, id_at("pool").await];
     let healthy = locks.lock("pool").permits(2).await.unwrap();
-    assert!(operator.force_release_hold("pool", shown).await.unwrap());
+    let removed = operator.force_release_holds("pool", &ids).await.unwrap();
+    assert!(matches!(&removed[..], [only] if only.id == ids[1]));
     healthy.release().await.unwrap();
     fails_with(stuck.release().await, ErrorKind::Lost);
 }
