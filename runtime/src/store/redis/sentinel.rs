@@ -27,7 +27,7 @@ pub(crate) struct Sentinels {
     has_own_password: bool,
     /// Rises with each failover.
     epoch: u64,
-    /// The live Sentinels that those of the URL know. Any of them may lead a failover, and only the
+    /// The Sentinels that those of the URL have not given up. Any may lead a failover, and only the
     /// leader knows of it before it is done.
     peers: Vec<Address>,
     /// All that there are, dead ones included, as the Sentinels count a majority.
@@ -186,7 +186,7 @@ fn read(replies: &[Value], asked_at: Time) -> Option<(BTreeSet<String>, Report)>
         },
         peers: sentinels
             .iter()
-            .filter(|it| is_up(it))
+            .filter(|it| !has_flag(it, "s_down"))
             .filter_map(address)
             .collect(),
     };
