@@ -280,6 +280,8 @@ pub(crate) enum Event {
         id: Id,
         handed: Option<u32>,
     },
+    /// From now on a release can wake a waiter, once it has asked again.
+    Listening,
     /// The key has a large record, which is on its way.
     Fetching(Id),
     /// The store is well, but holds calls up for this long.

@@ -188,6 +188,7 @@ impl Machine {
         match event {
             Event::Reply(reply) => self.reply(reply, now),
             Event::Offer { id, handed } => self.change_wait(id, now, |it| it.offer(handed)),
+            Event::Listening => self.renew_places(now),
             Event::Fetching(id) => self.change_wait(id, now, Contending::await_fetch),
             Event::Delay(time) => self.grace_until = self.grace_until.max(now + time),
             Event::Reconnected => self.recheck(now),
@@ -247,6 +248,16 @@ impl Machine {
                 change(contending);
             }
         });
+    }
+
+    /// A waiter far back asks seldom, and a key that is handed to it unannounced would lie idle.
+    fn renew_places(&mut self, now: Time) {
+        let queued = self.claims.iter().filter(|(_, claim)| {
+            claim.common.may_queue && matches!(claim.stage, Stage::Contending(_))
+        });
+        for id in queued.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.change_wait(id, now, |it| it.offer(None));
+        }
     }
 
     /// Has every claim ask the store at once, because it may have lost data.

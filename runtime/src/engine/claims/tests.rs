@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{ClaimHandle, ClaimStatus, CloseAction, CloseResult, Machine, Terms};
 use crate::Error;
 use crate::clock::Time;
-use crate::store::{Answer, Event, Failure, Id, Reply, Share, Token};
+use crate::store::{Answer, Busy, Event, Failure, Id, Reply, Share, Token};
 
 fn at(seconds: u64) -> Time {
     Time::ZERO + Duration::from_secs(1000 + seconds)
@@ -58,4 +58,23 @@ fn a_grant_that_is_read_after_the_grace_is_not_passed_on_unchecked() {
     machine.handle(reply(1, at(3), Answer::NotOurs), at(3));
     assert!(is_lost(&holder));
     assert!(heir.loss(at(3)).is_some());
+}
+
+#[test]
+fn a_waiter_far_back_asks_again_as_soon_as_it_can_be_woken() {
+    for is_listening_first in [false, true] {
+        let mut machine = machine();
+        open(&mut machine, 1);
+        let far_back = Answer::Busy(Busy {
+            time_left: Duration::from_secs(30),
+            ahead: 1000,
+            ..Busy::default()
+        });
+        let mut events = [reply(1, at(0), far_back), Event::Listening];
+        events.rotate_left(is_listening_first.into());
+        for event in events {
+            machine.handle(event, at(0));
+        }
+        assert_eq!(machine.effects.requests.len(), 2);
+    }
 }

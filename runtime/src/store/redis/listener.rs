@@ -85,6 +85,7 @@ impl Listener {
                 return self.give_up(cx);
             } else {
                 self.channel = channel(cx, connection.id);
+                cx.out.events.push(Event::Listening);
             }
         }
     }
