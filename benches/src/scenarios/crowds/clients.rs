@@ -13,7 +13,8 @@ use crate::rig::Rig;
 pub fn run(bench: &Bench) -> Result<Report> {
     let method = format!(
         "Each client has its own `Locks` and one task, which takes the key again and again with an \
-         empty body. Connections are all that the clients ever opened. {}",
+         empty body. In the first round they all subscribe at once, which can overflow the server's \
+         `tcp-backlog`. Connections are all that the clients ever opened. {}",
         bystander::METHOD
     );
     let mut report = Report::new("Many clients on one key", &method);
@@ -25,11 +26,14 @@ pub fn run(bench: &Bench) -> Result<Report> {
             continue;
         }
         rig.meter.flush()?;
-        let (clients, to_connect) = rig.meter.during(|| {
+        let (started, to_start) = rig.meter.during(|| {
             let clients = (0..count).map(|_| Ours::connect(&rig.url));
-            clients.collect::<Result<Vec<_>>>()
+            let clients = clients.collect::<Result<_>>()?;
+            let mut crowd = Contender::tasks(FNLOCK, &bench.runtime, clients, take_turn);
+            let first = crowd.run_round(bench.options.round * 12);
+            anyhow::Ok((crowd, first))
         })?;
-        let mut crowd = Contender::tasks(FNLOCK, &bench.runtime, clients?, take_turn);
+        let (mut crowd, first) = started?;
         let round = || crowd.run_round(bench.options.round * 12);
         let (watched, spent) = rig
             .meter
@@ -40,10 +44,12 @@ pub fn run(bench: &Bench) -> Result<Report> {
         if count == 10 {
             rate_of_ten = rate;
         }
+        report.errors(&format!("{work}, first round"), &first.failures);
         report.errors(&work, &tally.failures);
         report.errors(&format!("{work}, bystander"), &bystander.failures);
         let cells = [
             ("Work", work),
+            ("First round", number(first.calls_per_second)),
             ("Handovers/s", number(rate)),
             ("Against 10 clients", times(rate / rate_of_ten)),
             (
@@ -52,7 +58,7 @@ pub fn run(bench: &Bench) -> Result<Report> {
             ),
             (
                 "Connections",
-                number(to_connect.connections + spent.connections),
+                number(to_start.connections + spent.connections),
             ),
         ];
         report.row(cells.into_iter().chain(bystander.cells()));
