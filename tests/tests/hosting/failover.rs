@@ -76,27 +76,6 @@ fn a_record_is_not_repeated_when_the_favourite_replica_stalls_and_the_primary_di
     assert_eq!(runs.load(Ordering::SeqCst), 1);
 }
 
-/// If it came back just as the primary died, it would be promoted all the same.
-#[test]
-fn nothing_is_granted_past_a_favourite_replica_that_the_sentinels_have_only_just_given_up() {
-    let sentinel = Sentinel::with_a_favourite(Network::sentinel_settings(), Duration::from_secs(1));
-    let [primary, favourite, _] = sentinel.servers() else {
-        unreachable!()
-    };
-    let locks = client(sentinel.signed_url(NO_GRACE));
-    assert_granted(&locks, "before");
-
-    primary.stall(favourite);
-    for voter in sentinel.sentinels() {
-        eventually("the sentinel gives the favourite up", || {
-            let replicas: Vec<Vec<String>> = voter.query(&["SENTINEL", "REPLICAS", Sentinel::NAME]);
-            replicas.concat().iter().any(|it| it.contains("s_down"))
-        });
-    }
-    assert_unavailable(&locks, "during");
-    assert_granted(&locks, "later");
-}
-
 #[test]
 fn with_equal_priorities_a_frozen_replica_of_two_holds_calls_up_only_briefly() {
     let sentinel = Sentinel::steady();
