@@ -68,15 +68,12 @@ impl Locks {
     ) -> Result<Vec<Holder>, Error> {
         let clean = |id: &str| id.trim().to_ascii_lowercase();
         let ids: HashSet<_> = ids.into_iter().map(|id| clean(id.as_ref())).collect();
-        Ok(
-            match self.remove(key.as_ref(), Removal::Holds(&ids)).await? {
-                Status::Held { mut holders, .. } => {
-                    holders.retain(|holder| ids.contains(&holder.id));
-                    holders
-                }
-                _ => Vec::new(),
-            },
-        )
+        let found = self.remove(key.as_ref(), Removal::Holds(&ids)).await?;
+        let Status::Held { mut holders, .. } = found else {
+            return Ok(Vec::new());
+        };
+        holders.retain(|holder| ids.contains(&holder.id));
+        Ok(holders)
     }
 
     /// Deletes the record at `key`, so that its work **can run again**, and says whether there was

@@ -186,7 +186,7 @@ fn read(replies: &[Value], asked_at: Time) -> Option<(BTreeSet<String>, Report)>
         },
         peers: sentinels
             .iter()
-            .filter(|it| !has_flag(it, "s_down"))
+            .filter(|it| !is_given_up(it))
             .filter_map(address)
             .collect(),
     };
@@ -207,7 +207,7 @@ fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
     Some(Replica {
         address: address(entry)?,
         is_up: is_up(entry),
-        is_given_up: has_flag(entry, "s_down"),
+        is_given_up: is_given_up(entry),
         was_just_up: millis("last-ok-ping-reply").is_some_and(|it| it < LONGEST_STALL_MILLIS),
         is_rival: is_up(entry) && says("role-reported", "master"),
         priority: priority.filter(|&priority| follows && priority > 0),
@@ -215,7 +215,11 @@ fn replica(entry: &Fields, primary: &Address) -> Option<Replica> {
 }
 
 fn is_up(entry: &Fields) -> bool {
-    !has_flag(entry, "s_down") && !has_flag(entry, "disconnected")
+    !is_given_up(entry) && !has_flag(entry, "disconnected")
+}
+
+fn is_given_up(entry: &Fields) -> bool {
+    has_flag(entry, "s_down")
 }
 
 fn has_flag(entry: &Fields, flag: &str) -> bool {
